@@ -1,7 +1,7 @@
 version: "2"
 run:
-  build-tags: [e2e, e2enode, slow, chaosbugs]
-  timeout: 10m
+  build-tags: [e2e, e2enode, slow, chaosbugs, limits]
+  timeout: 30m
   # e2e/kops asks for a newer Go than the linter is built with.
   go: "1.26"
 linters:

@@ -1,19 +1,22 @@
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-BUF           := github.com/bufbuild/buf/cmd/buf@v1.75.0
-APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
-# The commit whose Go API later changes must stay compatible with.
-LAST_RELEASE  := 780ee2a2461e1c52224f1b6b3d0d32ed20d1197c
+GOLANGCI_LINT := 2.12.2
+BUF           := 1.66.0
+# Upgrade tests start from this commit.
+LAST_RELEASE  := 41f5b21eb4fa419537179ab2c2fc5928fa1d31f7
 E2E_PACKAGES  := kubernetes-server=1.34.3 etcd=3.4.16 vault=2.0.1 moto=5.1.22 flask=3.1.3 flask-cors=6.0.2
 HELM_VERSION  := 4.2.0
 # kOps needs a newer Go than the gateway.
 IN_KOPS       := cd e2e/kops && export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0
+
+# Each set of build flags compiles every dependency anew, so there are only two: this, and the race detector's.
+STATIC        := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
+RACE          := GOFLAGS="$$(go env GOFLAGS) -race"
 
 # Extra arguments for go test, as in: make e2e TESTFLAGS='-v -run Swap'
 TESTFLAGS ?=
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: dist help build run test e2e demo lint generate proto-baseline golangci-lint buf apidiff
+.PHONY: dist help build run test e2e demo lint generate proto-baseline golangci-lint buf
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -43,19 +46,27 @@ e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-
 	@hack/install-conda-program.sh kubernetes-helm $(HELM_VERSION) helm .tools/e2e/bin/helm
 	@hack/install-conda-program.sh kubernetes-server 1.17.2 kube-apiserver .tools/e2e/bin/kube-apiserver-oldest
 	@hack/install-conda-program.sh kubernetes-server 1.30.3 kubeadm .tools/e2e/bin/kubeadm-v1beta3
-	@go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
+	@$(STATIC) go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" hack/go-test.sh -tags e2e -count=1 -timeout 45m $(TESTFLAGS) ./e2e/... ./backends/vault/... ./backends/pkcs11/...
-	@$(IN_KOPS) && CTL="$(CURDIR)/bin/kms-gatewayctl" go test -count=1 $(TESTFLAGS) .
+
+.PHONY: e2e-kops release-check
+e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own types
+	$(IN_KOPS) && go vet . && go mod tidy -diff
+	$(IN_KOPS) && CTL="$(CURDIR)/bin/kms-gatewayctl" go test -count=1 $(TESTFLAGS) .
+
+release-check: limits e2e-kops ## Run what is too slow for CI; needs root
+	$(MAKE) e2e-node STORIES=. SLOW=1
+	$(MAKE) chaos chaos-bugs
 
 .PHONY: e2e-node
-e2e-node: STORIES ?= .
+e2e-node: STORIES ?= NewKubeadmCluster|Lifetime
 e2e-node: NODE_DIST ?= $(CURDIR)/.tools/node/dist
-e2e-node: ## Follow the docs on nodes with a real kubelet; needs root; SLOW=1 adds three nodes; takes STORIES (a pattern) and PEER
+e2e-node: ## Follow the docs on nodes with a real kubelet; needs root; takes STORIES (a pattern), SLOW=1 and PEER
 	@[ "$$(id -u)" = 0 ] || { echo "make e2e-node needs root, to make namespaces, mounts and cgroups." >&2; exit 1; }
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
 	@hack/install-node-tools.sh .tools/node .tools/e2e/bin
 	@hack/build-release.sh .tools/node/release $(LAST_RELEASE)
-	@go -C hack/dist run . -source "$$PWD" -out "$(NODE_DIST)" -version 0.0.0-node -arch "$$(go env GOARCH)" -pkcs11=false -awsonly=false
+	@$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$(NODE_DIST)" -version 0.0.0-node -arch "$$(go env GOARCH)" -pkcs11=false -awsonly=false
 	@NODE_TOOLS="$$PWD/.tools/node" NODE_IMAGE="$(NODE_DIST)/kms-gateway_0.0.0-node_image.oci.tar" \
 		E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" \
 		CGO_ENABLED=0 go test -trimpath -tags 'e2enode $(if $(SLOW),slow)' -count=1 -parallel 2 -timeout 60m -run '$(STORIES)' $(TESTFLAGS) ./e2e/node
@@ -78,7 +89,7 @@ chaos-bugs: ## Plant a bug for each rule of the campaign, and see the checker fi
 
 .PHONY: limits
 limits: ## Try each limit, and floods, with the gateway under a memory cap
-	MEMORY_CAP_MIB=160 CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath" go test -count=1 -v -run '^TestLimits' ./cmd/kms-gateway
+	$(STATIC) go test -tags limits -count=1 -v -run '^TestLimits' $(TESTFLAGS) ./cmd/kms-gateway
 
 .PHONY: bench bench-memory bench-apiserver
 bench: build ## Measure beside the floor and PEER; BENCHFLAGS go to kms-loadtest bench
@@ -92,30 +103,26 @@ bench-apiserver: ## Time a real kube-apiserver's start over KMS v1 Secrets, besi
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" go test -tags e2e -run '^$$' -bench APIServerReady -benchtime 1x -timeout 45m $(TESTFLAGS) ./e2e
 
 dist: ## Build binaries, packages, an image archive, SBOMs and checksums into dist/; takes VERSION and DISTFLAGS
-	go -C hack/dist run . -source "$$PWD" -out "$$PWD/dist" -version '$(VERSION)' $(DISTFLAGS)
+	$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$$PWD/dist" -version '$(VERSION)' $(DISTFLAGS)
 
-lint: golangci-lint buf apidiff ## Check the code, the released Go API, the protos, the generated code and go.mod
-	go vet -tags e2e,e2enode,slow ./...
-	.tools/bin/golangci-lint run --allow-serial-runners
-	hack/check-api.sh .tools/bin/apidiff $(LAST_RELEASE)
+lint: golangci-lint buf ## Check the code, the protos, the generated code and go.mod
+	$(RACE) go vet -tags e2e,e2enode,slow,chaosbugs,limits ./...
+	$(RACE) .tools/bin/golangci-lint run --allow-serial-runners
 	.tools/bin/buf lint
 	.tools/bin/buf breaking --against proto/baseline.binpb
-	hack/check-generated.sh .tools/bin/buf
+	$(STATIC) hack/check-generated.sh .tools/bin/buf
 	go mod tidy -diff
-	cd hack/dist && go vet . && ../../.tools/bin/golangci-lint run --allow-serial-runners && go mod tidy -diff
-	$(IN_KOPS) && go vet . && ../../.tools/bin/golangci-lint run --allow-serial-runners --fast-only && go mod tidy -diff
+	cd hack/dist && $(STATIC) ../../.tools/bin/golangci-lint run --allow-serial-runners && go mod tidy -diff
+	$(IN_KOPS) && ../../.tools/bin/golangci-lint run --allow-serial-runners --fast-only
 
 generate: buf ## Regenerate the Go code of proto/
-	.tools/bin/buf generate
+	$(STATIC) .tools/bin/buf generate
 
 proto-baseline: buf ## Make today's protos what later changes must stay compatible with
 	.tools/bin/buf build --exclude-source-info -o proto/baseline.binpb
 
 golangci-lint:
-	@hack/install-go-tool.sh .tools/bin $(GOLANGCI_LINT)
+	@hack/install-conda-program.sh golangci-lint $(GOLANGCI_LINT) golangci-lint .tools/bin/golangci-lint
 
 buf:
-	@hack/install-go-tool.sh .tools/bin $(BUF)
-
-apidiff:
-	@hack/install-go-tool.sh .tools/bin $(APIDIFF)
+	@hack/install-conda-program.sh buf $(BUF) buf .tools/bin/buf

@@ -36,7 +36,32 @@ type Backend interface {
 // stored.
 type LegacyReader interface {
 	// UnwrapLegacy returns the plaintext of another plugin's ciphertext.
-	UnwrapLegacy(ctx context.Context, stored Legacy) ([]byte, error)
+	UnwrapLegacy(ctx context.Context, stored Stored) ([]byte, error)
+}
+
+// DirectWriter is a Backend that can write the direct format.
+type DirectWriter interface {
+	// DirectCiphertext returns what is stored for the result of a Wrap.
+	DirectCiphertext(wrapped Wrapped) []byte
+}
+
+// Versioned is a Backend whose service lets an operator withdraw old versions of its key.
+type Versioned interface {
+	// WarnOfVersions says, without a call, which versions must stay, or is "". It is given
+	// its keys among the slots of the current KEK, and among those of all open KEKs.
+	WarnOfVersions(current, known []Key) string
+}
+
+// TokenHolder is a Backend that may use a token which only someone else can renew.
+type TokenHolder interface {
+	// TokenIsEnding reports, without a call, whether that is overdue.
+	TokenIsEnding() bool
+}
+
+// SessionHolder is a Backend that logs in, and should log out before the process ends.
+type SessionHolder interface {
+	// LogOut gives up the login. No call may follow.
+	LogOut()
 }
 
 // Replicated is a Backend whose key is also served from other locations.
@@ -66,6 +91,8 @@ type Info struct {
 	// LegacyOnly marks a key that reads another plugin's data by a weak method.
 	// It must hold no slots, under this or any other backend.
 	LegacyOnly bool
+	// Warning is what an operator is told at each start, if anything.
+	Warning string
 	// Principal is who the backend acts as, if known.
 	Principal string
 	// CredentialSource says where the credentials came from, if known.
@@ -104,8 +131,8 @@ type Unwrapped struct {
 	Version string
 }
 
-// Legacy is a Decrypt request for data that is not an envelope.
-type Legacy struct {
+// Stored is what an API server stored, and sends in a Decrypt request.
+type Stored struct {
 	// V1 is set under KMS v1, which has neither KeyID nor Annotations.
 	V1          bool
 	Ciphertext  []byte

@@ -1,110 +1,18 @@
-// Package deploy generates the files that install the gateway. It touches no
-// cluster and calls no cloud.
+// Package deploy holds the files that users install as they are: the Helm
+// chart, the dashboard, the alerts and the config's schema.
 package deploy
 
-import (
-	"cmp"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
+import "embed"
 
-	"github.com/kmsgateway/kms-gateway/deploy/internal/kops"
-	"github.com/kmsgateway/kms-gateway/deploy/internal/plan"
-	"github.com/kmsgateway/kms-gateway/deploy/internal/targets"
-)
+//go:embed chart/values.yaml chart/templates/_helpers.tpl
+//go:embed chart/templates/namespace.yaml chart/templates/agent.yaml chart/templates/rewrapper.yaml
+var chart embed.FS
 
-// Options are the flags of "kms-gatewayctl manifests".
-type Options = plan.Options
+//go:embed config.schema.json
+var configSchema string
 
-// Output is a list of files in the order of their use, and notes for the operator.
-type Output = plan.Output
+// Chart returns the part of the Helm chart that "manifests agent" renders.
+func Chart() embed.FS { return chart }
 
-// These targets install no gateway.
-const (
-	rewrapJob = "rewrap-job"
-	agent     = "agent"
-)
-
-type target struct {
-	name     string
-	generate func(Options) (Output, error)
-	// takes lists those of the target-specific flags that it reads.
-	takes string
-}
-
-func all() []target {
-	return []target{
-		{"kops", kops.Generate, "key-cache cluster role-arn"},
-		{"kubeadm", targets.Kubeadm, "key-cache cluster kubernetes-version"},
-		{"cluster-api", targets.ClusterAPI, "key-cache cluster"},
-		{"static-pod", targets.StaticPod, "key-cache"},
-		{"systemd", targets.Systemd, "key-cache"},
-		{"sidecar", targets.Sidecar, "key-cache role-arn namespace policy-arn kube2iam-role"},
-		{"iam", targets.IAM, "role-arn"},
-		{rewrapJob, targets.RewrapJob, "namespace resource force server"},
-		{agent, agentTarget, "namespace resource server socket node-server rewrap settle api-servers"},
-	}
-}
-
-// Targets lists the names that Generate takes.
-func Targets() (names []string) {
-	for _, t := range all() {
-		names = append(names, t.name)
-	}
-	return names
-}
-
-// describesGateway reports whether o has a flag that matters only where a gateway is installed.
-func describesGateway(o Options) bool {
-	given := cmp.Or(o.Key, o.OTLPEndpoint, o.MetricsAddress, o.OIDCProvider, o.ServiceAccount)
-	return given != "" || len(o.EncryptionContext) > 0 || (o.KMSVersion != "" && o.KMSVersion != "v2")
-}
-
-// Generate returns a target's files. Every error is a fault in the input.
-func Generate(name string, o Options) (Output, error) {
-	i := slices.Index(Targets(), name)
-	if i < 0 {
-		return Output{}, fmt.Errorf("there is no target %q; choose from %s", name, strings.Join(Targets(), ", "))
-	}
-	t := all()[i]
-	if name == rewrapJob && (describesGateway(o) || o.ConfigFile != "" || o.EncryptionConfigFile != "") {
-		return Output{}, errors.New("the rewrap-job target takes only --image, --namespace, --resource, " +
-			"--server and, for KMS v1, --force; remove the other flags")
-	}
-	if name == agent && describesGateway(o) {
-		return Output{}, errors.New("the agent target installs no gateway; remove --key, --encryption-context, " +
-			"--kms-version, --otlp-endpoint, --metrics-address, --oidc-provider and --service-account")
-	}
-	if name != "sidecar" && (o.OIDCProvider != "" || o.ServiceAccount != "") {
-		return Output{}, errors.New("IRSA works only with the sidecar target: " +
-			"a static pod or a host unit cannot have a ServiceAccount, " +
-			"and its token would come from the API server that waits for the gateway. " +
-			"Use the instance profile, with assumeRole for a role of its own")
-	}
-	for _, flag := range []struct {
-		name  string
-		given bool
-	}{
-		{"key-cache", o.KeyCache},
-		{"cluster", o.ClusterFile != ""},
-		{"role-arn", len(o.RoleARNs) > 0},
-		{"kubernetes-version", o.KubernetesVersion != ""},
-		{"namespace", o.Namespace != ""},
-		{"policy-arn", len(o.PolicyARNs) > 0},
-		{"kube2iam-role", o.Kube2IAMRole != ""},
-		{"resource", len(o.Resources) > 0},
-		{"force", o.Force},
-		{"server", o.Server != ""},
-		{"socket", o.Socket != ""},
-		{"node-server", o.NodeServer != ""},
-		{"rewrap", o.Rewrap},
-		{"settle", o.Settle != ""},
-		{"api-servers", o.APIServers != 0},
-	} {
-		if flag.given && !slices.Contains(strings.Fields(t.takes), flag.name) {
-			return Output{}, fmt.Errorf("--%s does not apply to the %s target; remove it", flag.name, name)
-		}
-	}
-	return t.generate(o)
-}
+// ConfigSchema returns the JSON Schema of the gateway's config file.
+func ConfigSchema() string { return configSchema }

@@ -26,7 +26,7 @@ type vendor struct {
 	refuse func()
 	check  string
 	// old, if set, is oldKey as the vendor's usual plugin stores it.
-	old backends.Legacy
+	old backends.Stored
 }
 
 const oldKey = "a data key of thirty-two bytes.."
@@ -42,7 +42,7 @@ func gcpVendor(t *testing.T) vendor {
 		rotate:  func() { fake.Rotate(key) },
 		refuse:  func() { fake.Deny(fakegcp.NodeAccount) },
 		check:   "permission",
-		old:     backends.Legacy{Ciphertext: ciphertext, KeyID: version},
+		old:     backends.Stored{Ciphertext: ciphertext, KeyID: version},
 	}
 }
 

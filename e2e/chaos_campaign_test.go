@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,7 +44,9 @@ type campaignPlan struct {
 	// directories gives each node stateDir and keyCacheDir.
 	directories bool
 	apiServers  bool
-	steps       []chaos.Step
+	// leaks compares chaos.SteadyNode at rest before the faults and after them.
+	leaks bool
+	steps []chaos.Step
 	// converge is how long rule 5 waits.
 	converge time.Duration
 }
@@ -87,6 +90,7 @@ func runCampaign(t *testing.T, plan campaignPlan) (*chaos.History, *chaos.Verdic
 		c.each(func(n *chaosNode) { n.startAPIServer(store) })
 	}
 
+	wantNoLeak := c.watchForLeaks()
 	stopSupervisors := c.background((*chaosNode).supervise)
 	defer stopSupervisors()
 	stopTraffic := c.background(c.traffic()...)
@@ -94,6 +98,7 @@ func runCampaign(t *testing.T, plan campaignPlan) (*chaos.History, *chaos.Verdic
 	c.play()
 	c.settle()
 	stopTraffic()
+	wantNoLeak()
 	stopSupervisors()
 	c.restartCold()
 	c.each((*chaosNode).readBack)
@@ -168,6 +173,39 @@ func (c *campaign) settle() {
 		time.Sleep(100 * time.Millisecond)
 	}
 	c.record(func(h *chaos.History) { h.Settled = states })
+}
+
+// watchForLeaks samples the steady gateway at rest. The check that it returns waits for as small a sample.
+func (c *campaign) watchForLeaks() (check func()) {
+	if !c.leaks {
+		return func() {}
+	}
+	before := c.atRest()
+	return func() {
+		testbed.Eventually(c.t, "nothing has leaked", func() error { return chaos.Leak(before, c.atRest()) })
+	}
+}
+
+// atRest has the key services hang up on idle connections, and takes the least of several samples,
+// since any one may catch a probe.
+func (c *campaign) atRest() chaos.Sample {
+	keepAlive := func(on bool) {
+		c.services.aws.SetKeepAlives(on)
+		c.services.proxy.SetKeepAlives(on)
+	}
+	keepAlive(false)
+	defer keepAlive(true)
+	least := chaos.Sample{Goroutines: math.Inf(1), Descriptors: math.Inf(1)}
+	for range 20 {
+		time.Sleep(70 * time.Millisecond)
+		s, ok := c.nodes[chaos.SteadyNode].read()
+		if !ok {
+			c.t.Fatal("the steady gateway gives no metrics")
+		}
+		least.Goroutines, least.Descriptors = min(least.Goroutines, s.Goroutines), min(least.Descriptors, s.Descriptors)
+	}
+	c.t.Logf("at rest: %v goroutines, %v descriptors", least.Goroutines, least.Descriptors)
+	return least
 }
 
 // restartCold leaves no key in any memory or directory.

@@ -204,12 +204,18 @@ func (g *chaosGateway) state(ctx context.Context) chaos.State {
 	return chaos.State{KeyID: reply.GetKeyId(), Slots: int(reply.GetSlots()), Err: reply.GetError() + errorText(err)}
 }
 
-// sample reads the gateway's metrics, unless it is between two lives.
 func (n *chaosNode) sample() {
+	if s, ok := n.read(); ok {
+		n.c.record(func(h *chaos.History) { h.Samples = append(h.Samples, s) })
+	}
+}
+
+// read returns the gateway's metrics, unless it is between two lives.
+func (n *chaosNode) read() (chaos.Sample, bool) {
 	g := n.gateway.Load()
 	_, body, err := testbed.Get(g.Health, "/metrics")
 	if err != nil {
-		return
+		return chaos.Sample{}, false
 	}
 	m := testbed.ParseMetrics(n.c.t, body)
 	s := chaos.Sample{
@@ -218,7 +224,5 @@ func (n *chaosNode) sample() {
 		SlotsLost: m.Sum("kms_gateway_slots_lost_total"),
 	}
 	// A process that is being killed reports zeros.
-	if s.MiB > 0 && s.Goroutines > 0 && s.Descriptors > 0 {
-		n.c.record(func(h *chaos.History) { h.Samples = append(h.Samples, s) })
-	}
+	return s, s.MiB > 0 && s.Goroutines > 0 && s.Descriptors > 0
 }

@@ -34,7 +34,7 @@ func TestChaos(t *testing.T) {
 	policies := []policy.OnDenied{chaos.SteadyNode: policy.Failover, policy.Exit, policy.Wait}
 	h, v := runCampaign(t, campaignPlan{
 		binary: testbed.Binary(t, "kms-gateway"), policies: policies, apiServers: true,
-		backends: []chaos.Backend{chaos.AWS, chaos.Vault}, directories: true,
+		backends: []chaos.Backend{chaos.AWS, chaos.Vault}, directories: true, leaks: true,
 		steps: chaos.Schedule(*chaosSeed, length, len(policies)), converge: testbed.Patience,
 	})
 	broken := v.Broken()
@@ -56,12 +56,8 @@ func TestChaos(t *testing.T) {
 			t.Errorf("the run proves too little: node %d stored no Secret", node)
 		}
 	}
-	trends, err := chaos.Trends(h.Samples)
-	testbed.Must(t, err)
-	for _, trend := range trends {
-		if trend.Grew() && length >= chaos.SoakLength {
-			t.Errorf("%s grew from %v to %v, past %v", trend.Name, trend.First, trend.Last, trend.Limit)
-		}
+	if length >= chaos.SoakLength {
+		testbed.Must(t, chaos.MemoryLeak(h.Samples))
 	}
 }
 

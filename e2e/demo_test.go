@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"go.opentelemetry.io/collector/pdata/ptrace"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -70,13 +70,11 @@ func printTrace(t *testing.T, collector *testbed.Collector, suffix, backend stri
 	t.Helper()
 	testbed.Eventually(t, "a trace of "+suffix, func() error {
 		spans := collector.Spans()
-		slices.SortFunc(spans, func(a, b ptrace.Span) int {
-			return a.StartTimestamp().AsTime().Compare(b.StartTimestamp().AsTime())
-		})
 		for _, root := range spans {
-			if strings.HasSuffix(root.Name(), suffix) && slices.ContainsFunc(spans, func(s ptrace.Span) bool {
-				return s.TraceID() == root.TraceID() && testbed.Attribute(s, "kms.backend") == backend &&
-					s.Status().Code() != ptrace.StatusCodeError
+			if strings.HasSuffix(root.GetName(), suffix) && slices.ContainsFunc(spans, func(s *tracepb.Span) bool {
+				return bytes.Equal(s.GetTraceId(), root.GetTraceId()) &&
+					testbed.Attributes(s.GetAttributes())["kms.backend"] == backend &&
+					s.GetStatus().GetCode() != tracepb.Status_STATUS_CODE_ERROR
 			}) {
 				fmt.Println()
 				printSpan(spans, root, "   ", "   ")
@@ -87,17 +85,17 @@ func printTrace(t *testing.T, collector *testbed.Collector, suffix, backend stri
 	})
 }
 
-func printSpan(spans []ptrace.Span, span ptrace.Span, lead, indent string) {
-	took := span.EndTimestamp().AsTime().Sub(span.StartTimestamp().AsTime())
-	line := fmt.Sprintf("%-46s %7.2f ms", lead+span.Name(), float64(took)/float64(time.Millisecond))
+func printSpan(spans []*tracepb.Span, span *tracepb.Span, lead, indent string) {
+	took := span.GetEndTimeUnixNano() - span.GetStartTimeUnixNano()
+	line := fmt.Sprintf("%-46s %7.2f ms", lead+span.GetName(), float64(took)/float64(time.Millisecond))
 	for _, key := range []string{"kms.cache.hit", "kms.backend", "kms.backend.type", "kms.breaker", "error.type"} {
-		if value := testbed.Attribute(span, key); value != "" {
+		if value := testbed.Attributes(span.GetAttributes())[key]; value != "" {
 			line += "  " + strings.TrimPrefix(key, "kms.") + "=" + value
 		}
 	}
 	fmt.Println(line)
-	children := slices.DeleteFunc(slices.Clone(spans), func(s ptrace.Span) bool {
-		return s.ParentSpanID() != span.SpanID()
+	children := slices.DeleteFunc(slices.Clone(spans), func(s *tracepb.Span) bool {
+		return !bytes.Equal(s.GetParentSpanId(), span.GetSpanId())
 	})
 	for i, child := range children {
 		if i < len(children)-1 {

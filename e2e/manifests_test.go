@@ -16,7 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -38,9 +39,9 @@ keyrings:
 )
 
 // generate returns a target's files by name.
-func generate(t *testing.T, target string, o deploy.Options) map[string][]byte {
+func generate(t *testing.T, target string, o plan.Options) map[string][]byte {
 	t.Helper()
-	out, err := deploy.Generate(target, o)
+	out, err := install.Generate(target, o)
 	testbed.Must(t, err)
 	files := map[string][]byte{}
 	for _, f := range out.Files {
@@ -112,7 +113,7 @@ resources: [
    providers: [{aescbc: {keys: [{name: old, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]},
   {resources: [configmaps],
    providers: [{secretbox: {keys: [{name: old, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]}]`))
-	files := generate(t, "static-pod", deploy.Options{
+	files := generate(t, "static-pod", plan.Options{
 		Key:                  aws.createKey(),
 		Image:                sampleImage,
 		EncryptionConfigFile: present,
@@ -156,7 +157,7 @@ func TestKopsPodStoresASecret(t *testing.T) {
 	t.Parallel()
 	const config = "/etc/kms-gateway/config.yaml"
 	aws, store := startMoto(t), startEtcd(t)
-	files := generate(t, "kops", deploy.Options{Key: aws.createKey(), Image: sampleImage})
+	files := generate(t, "kops", plan.Options{Key: aws.createKey(), Image: sampleImage})
 	assets := kopsAssets(t, files["cluster-fragment.yaml"])
 	pod := assets["/etc/kubernetes/manifests/kms-gateway.yaml"]
 	node := startPod(t, pod, map[string][]byte{config: assets[config]}, aws.env())
@@ -187,7 +188,7 @@ func (a *apiServer) wantPodAccepted(pod []byte) {
 func dryRunAll(t *testing.T, api *apiServer) {
 	const core = "/api/v1/namespaces/kube-system/"
 	config := testbed.WriteFile(t, "config.yaml", []byte(awkwardConfig))
-	for _, o := range []deploy.Options{
+	for _, o := range []plan.Options{
 		{Key: sampleKey},
 		{ConfigFile: config, OTLPEndpoint: "http://127.0.0.1:4318/$(A)", MetricsAddress: ":9999"},
 	} {
@@ -199,7 +200,7 @@ func dryRunAll(t *testing.T, api *apiServer) {
 		irsa.OIDCProvider = "arn:aws:iam::111122223333:oidc-provider/issuer.example"
 		irsa.RoleARNs = []string{"arn:aws:iam::111122223333:role/kms"}
 		kube2iam.Kube2IAMRole = "kms"
-		for _, o := range []deploy.Options{irsa, kube2iam} {
+		for _, o := range []plan.Options{irsa, kube2iam} {
 			o.Namespace = "kube-system"
 			files := generate(t, "sidecar", o)
 			testbed.Must(t, api.dryRun(core+"serviceaccounts", files["serviceaccount.yaml"]))
@@ -236,7 +237,7 @@ func TestKubeadmAcceptsItsConfig(t *testing.T) {
 	present := kubeadmFile(t, "v1beta4",
 		"apiServer: {certSANs: [api.example], extraArgs: [{name: feature-gates, value: APIListChunking=true}]}")
 	config := testbed.WriteFile(t, "config.yaml", []byte(awkwardConfig))
-	for _, o := range []deploy.Options{{Key: sampleKey}, {ConfigFile: config, KMSVersion: "v1"}} {
+	for _, o := range []plan.Options{{Key: sampleKey}, {ConfigFile: config, KMSVersion: "v1"}} {
 		o.Image, o.KubernetesVersion, o.ClusterFile = sampleImage, "v1.34.3", present
 		file := testbed.WriteFile(t, "kubeadm.yaml", generate(t, "kubeadm", o)["kubeadm.yaml"])
 		testbed.Start(t, tool(t, "kubeadm"), []string{"config", "validate", "--config", file}, nil).WantExit(0)
@@ -246,7 +247,7 @@ func TestKubeadmAcceptsItsConfig(t *testing.T) {
 func TestSystemdAcceptsTheUnit(t *testing.T) {
 	t.Parallel()
 	config := testbed.WriteFile(t, "config.yaml", []byte(awkwardConfig))
-	unit := generate(t, "systemd", deploy.Options{
+	unit := generate(t, "systemd", plan.Options{
 		ConfigFile:   config,
 		OTLPEndpoint: `http://127.0.0.1:4318/?a="%z"\`,
 	})["kms-gateway.service"]

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -37,7 +37,7 @@ func TestTheOldestAPIServerTakesTheGeneratedFiles(t *testing.T) {
 	key := testbed.AWSBackend{Key: aws.CreateKey(fakeaws.KeySpec{}).ARN}
 	node := testbed.StartNode(t, aws.Env(), testbed.Ring(testbed.Backend{Name: "aws", AWS: key}))
 	node.AwaitSlots(1)
-	files := generate(t, "kubeadm", deploy.Options{
+	files := generate(t, "kubeadm", plan.Options{
 		ConfigFile: node.ConfigFile(), Image: sampleImage, KubernetesVersion: "v1.17.2", KMSVersion: "v1",
 	})
 	var cluster struct {
@@ -68,7 +68,7 @@ func TestKubeadmBeforeV1beta4AcceptsItsConfig(t *testing.T) {
 	present := kubeadmFile(t, "v1beta3",
 		"kubernetesVersion: v1.30.3\napiServer: {extraArgs: {feature-gates: APIListChunking=true}}")
 	for _, version := range []string{"v1", "v2"} {
-		o := deploy.Options{Key: sampleKey, Image: sampleImage, ClusterFile: present, KMSVersion: version}
+		o := plan.Options{Key: sampleKey, Image: sampleImage, ClusterFile: present, KMSVersion: version}
 		file := testbed.WriteFile(t, "kubeadm.yaml", generate(t, "kubeadm", o)["kubeadm.yaml"])
 		testbed.Start(t, tool(t, "kubeadm-v1beta3"), []string{"config", "validate", "--config", file}, nil).WantExit(0)
 	}

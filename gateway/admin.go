@@ -73,26 +73,26 @@ func describeLocation(b keyring.BackendReport, l keyring.LocationReport) *adminp
 }
 
 func (s *adminService) Reload(ctx context.Context, _ *adminpb.ReloadRequest) (*adminpb.ReloadResponse, error) {
+	stranded, err := s.reload(ctx, false)
+	return &adminpb.ReloadResponse{Stranded: stranded}, err
+}
+
+// TryReload is no field of Reload, since a gateway that did not know the field would really reload.
+func (s *adminService) TryReload(ctx context.Context, _ *adminpb.TryReloadRequest) (*adminpb.TryReloadResponse, error) {
+	stranded, err := s.reload(ctx, true)
+	return &adminpb.TryReloadResponse{Stranded: stranded}, err
+}
+
+func (s *adminService) reload(ctx context.Context, dryRun bool) ([]*adminpb.StrandedKey, error) {
 	reload := s.gateway.opts.OnReloadRequest
 	if reload == nil {
 		return nil, errNoConfigFile
 	}
-	if err := reload(ctx); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, errorText(err))
-	}
-	return &adminpb.ReloadResponse{Stranded: describeStranded(s.gateway.lastReload.Load().stranded)}, nil
-}
-
-func (s *adminService) TryReload(ctx context.Context, _ *adminpb.TryReloadRequest) (*adminpb.TryReloadResponse, error) {
-	try := s.gateway.opts.OnTryReloadRequest
-	if try == nil {
-		return nil, errNoConfigFile
-	}
-	stranded, err := try(ctx)
+	stranded, err := reload(ctx, dryRun)
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, errorText(err))
 	}
-	return &adminpb.TryReloadResponse{Stranded: describeStranded(stranded)}, nil
+	return describeStranded(stranded), nil
 }
 
 func (s *adminService) OpenPeerHeader(

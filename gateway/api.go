@@ -56,12 +56,12 @@ func (s *v2Service) Decrypt(ctx context.Context, req *v2.DecryptRequest) (*v2.De
 	return &v2.DecryptResponse{Plaintext: plaintext}, nil
 }
 
-func storedV2(req *v2.DecryptRequest) backends.Legacy {
-	return backends.Legacy{Ciphertext: req.GetCiphertext(), KeyID: req.GetKeyId(), Annotations: req.GetAnnotations()}
+func storedV2(req *v2.DecryptRequest) backends.Stored {
+	return backends.Stored{Ciphertext: req.GetCiphertext(), KeyID: req.GetKeyId(), Annotations: req.GetAnnotations()}
 }
 
-func storedV1(ciphertext []byte) backends.Legacy {
-	return backends.Legacy{V1: true, Ciphertext: ciphertext}
+func storedV1(ciphertext []byte) backends.Stored {
+	return backends.Stored{V1: true, Ciphertext: ciphertext}
 }
 
 type v1Service struct {

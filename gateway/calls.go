@@ -80,7 +80,7 @@ func (e *endpoint) encrypt(ctx context.Context, m method, uid string, plaintext 
 	return out, e.end(ctx, &c, out.KeyID, err)
 }
 
-func (e *endpoint) decrypt(ctx context.Context, m method, uid string, stored backends.Legacy) ([]byte, error) {
+func (e *endpoint) decrypt(ctx context.Context, m method, uid string, stored backends.Stored) ([]byte, error) {
 	ctx, c := e.begin(ctx, m, uid)
 	plaintext, keyID, err := c.ring.Decrypt(ctx, stored)
 	return plaintext, e.end(ctx, &c, keyID, err)
@@ -115,7 +115,7 @@ func (e *endpoint) end(ctx context.Context, c *call, keyID string, err error) er
 	if err == nil {
 		return nil
 	}
-	if skipped, due := e.repeats.due(c.method.operation() + result); due {
+	if skipped, due := e.repeats.Due(c.method.operation() + result); due {
 		e.log.Warn("a call failed", "api", c.method.api(), "operation", c.method.operation(),
 			"uid", clip(c.uid), "kind", result, "error", err, "repeats", skipped)
 	}

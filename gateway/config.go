@@ -43,7 +43,7 @@ type Format string
 const (
 	// Envelope encrypts locally, under a key that any one backend can unwrap.
 	Envelope Format = "envelope"
-	// Direct sends each call to AWS, and stores what aws-encryption-provider does.
+	// Direct sends each call to the backend, and stores what aws-encryption-provider does.
 	Direct Format = "direct"
 )
 
@@ -103,11 +103,8 @@ type Options struct {
 	// OnReady is called once the sockets listen and the first round of probes
 	// has ended, whatever it found.
 	OnReady func()
-	// OnReloadRequest answers the admin service's Reload, as a rule by calling
-	// [Gateway.Reload]. Calls may overlap.
-	OnReloadRequest func(context.Context) error
-	// OnTryReloadRequest answers its TryReload, as a rule by calling [Gateway.TryReload].
-	OnTryReloadRequest func(context.Context) ([]StrandedKey, error)
+	// OnReloadRequest answers the admin service, as a rule by calling [Gateway.Reload]. Calls may overlap.
+	OnReloadRequest func(ctx context.Context, dryRun bool) ([]StrandedKey, error)
 }
 
 func (c Config) withDefaults() Config {

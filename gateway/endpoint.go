@@ -25,6 +25,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/socket"
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/internal/repeats"
 )
 
 const (
@@ -48,7 +49,7 @@ type endpoint struct {
 	listen  string
 	log     *slog.Logger
 	active  atomic.Pointer[instance]
-	repeats repeats
+	repeats *repeats.Filter
 	callers callers
 	// listenFailure is behind listenErr.
 	listenFailure atomic.Pointer[error]

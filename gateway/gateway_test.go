@@ -92,7 +92,7 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 
 type panicky struct{ *fakebackend.Backend }
 
-func (panicky) UnwrapLegacy(context.Context, backends.Legacy) ([]byte, error) { panic("top secret") }
+func (panicky) UnwrapLegacy(context.Context, backends.Stored) ([]byte, error) { panic("top secret") }
 
 func TestAPanicFailsOneCallAndLeaksNothing(t *testing.T) {
 	t.Parallel()

@@ -1,6 +1,9 @@
 package gateway
 
-import "github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+import (
+	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+	"github.com/kmsgateway/kms-gateway/internal/repeats"
+)
 
 // instance is an endpoint's keyring with what one configuration gives it. A
 // reload replaces the instance and keeps the keyring.
@@ -11,7 +14,7 @@ type instance struct {
 }
 
 func (g *Gateway) newEndpoint(cfg Keyring) *endpoint {
-	e := &endpoint{gateway: g, listen: cfg.Listen, log: g.log.With("keyring", cfg.Listen)}
+	e := &endpoint{gateway: g, listen: cfg.Listen, log: g.log.With("keyring", cfg.Listen), repeats: repeats.New(repeatInterval)}
 	in := g.newInstance(cfg, nil)
 	in.ring = keyring.New(in.keyringConfig(), keyring.Options{
 		Log: e.log, Tracer: g.tracer, OnChange: g.changed.Raise,

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"regexp"
-	"sync"
 	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors"
@@ -12,36 +11,9 @@ import (
 
 const repeatInterval = 10 * time.Second
 
-// repeats lets each of a small, fixed set of log lines through once an interval.
-type repeats struct {
-	mu    sync.Mutex
-	lines map[string]repeat
-}
-
-type repeat struct {
-	at      time.Time
-	skipped int
-}
-
-// due reports whether line is to be logged now, and how often it was not.
-func (r *repeats) due(line string) (skipped int, due bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.lines == nil {
-		r.lines = map[string]repeat{}
-	}
-	last := r.lines[line]
-	if time.Since(last.at) < repeatInterval {
-		r.lines[line] = repeat{last.at, last.skipped + 1}
-		return 0, false
-	}
-	r.lines[line] = repeat{at: time.Now()}
-	return last.skipped, true
-}
-
 // warnRarely logs a warning that a peer can cause at will.
 func (e *endpoint) warnRarely(msg string, args ...any) {
-	skipped, due := e.repeats.due(msg)
+	skipped, due := e.repeats.Due(msg)
 	if due {
 		e.log.Warn(msg, append(args, "repeats", skipped)...)
 	}

@@ -85,7 +85,7 @@ type keyringMetrics struct {
 	keyring  attribute.KeyValue
 	ok       [methods][]metric.RecordOption
 	attempt  map[attemptKey][]metric.RecordOption
-	awsStats *aepKeyring
+	aepStats *aepKeyring
 }
 
 type attemptKey struct {
@@ -96,7 +96,7 @@ type attemptKey struct {
 func (m *metrics) forKeyring(cfg Keyring, probeAPI string) *keyringMetrics {
 	k := &keyringMetrics{
 		metrics: m, keyring: attribute.String("keyring", cfg.Listen),
-		attempt: map[attemptKey][]metric.RecordOption{}, awsStats: m.aep.forKeyring(cfg, probeAPI),
+		attempt: map[attemptKey][]metric.RecordOption{}, aepStats: m.aep.forKeyring(cfg, probeAPI),
 	}
 	for op := range methods {
 		k.ok[op] = k.requestLabels(op, resultOK)
@@ -134,7 +134,7 @@ func (k *keyringMetrics) request(ctx context.Context, m method, took time.Durati
 		labels = k.requestLabels(m, result)
 	}
 	k.requests.Record(ctx, took.Seconds(), labels...)
-	k.awsStats.request(ctx, m, took, err)
+	k.aepStats.request(ctx, m, took, err)
 }
 
 func (k *keyringMetrics) shortWrite(ctx context.Context) {
@@ -150,7 +150,7 @@ func (k *keyringMetrics) Attempt(ctx context.Context, backend string, a breaker.
 	}
 	k.attempts.Record(ctx, a.Duration.Seconds(), labels...)
 	if a.Probe {
-		k.awsStats.probe(ctx, backend, a)
+		k.aepStats.probe(ctx, backend, a)
 	}
 }
 

@@ -17,7 +17,7 @@ type aepMetrics struct {
 	latency    metric.Float64Histogram
 }
 
-// aepKeyring is nil, and records nothing, unless the first backend is AWS.
+// aepKeyring is nil, and records nothing, unless the first backend can write the direct format.
 type aepKeyring struct {
 	aepMetrics
 	backend, key, probeAPI string
@@ -31,7 +31,7 @@ type aepLabels struct {
 
 func (m aepMetrics) forKeyring(cfg Keyring, probeAPI string) *aepKeyring {
 	info := cfg.Backends[0].Backend.Info()
-	if info.Type != "aws" {
+	if _, ok := cfg.Backends[0].Backend.(backends.DirectWriter); !ok {
 		return nil
 	}
 	k := &aepKeyring{aepMetrics: m, backend: cfg.Backends[0].Name, key: info.Key, probeAPI: probeAPI}

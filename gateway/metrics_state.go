@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
 )
@@ -110,7 +111,7 @@ func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r keyring.R
 
 func (g *gauges) observeTokens(o metric.Observer, ring attribute.KeyValue, all []Backend) {
 	for _, b := range all {
-		if holder, ok := b.Backend.(tokenHolder); ok {
+		if holder, ok := b.Backend.(backends.TokenHolder); ok {
 			labels := metric.WithAttributes(ring, attribute.String("backend", b.Name))
 			o.ObserveFloat64(g.tokenEnding, oneIf(holder.TokenIsEnding()), labels)
 		}

@@ -35,33 +35,22 @@ type reloadOutcome struct {
 	err      error
 }
 
-// Reload calls load and serves its Config without dropping a call. If that is
-// faulty, changes what only a restart can, cannot read the running keyrings'
-// data or cannot serve, the old Config goes on and the error says why.
+// Reload calls load and serves its Config without dropping a call, and returns the keys that this
+// strands. If the Config is faulty, changes what only a restart can, cannot read the running
+// keyrings' data or cannot serve, the old one goes on and the error says why. A dry run changes nothing.
 //
 // A Backend value that is in both Configs keeps its health and its slot.
-// Those that are not may still finish calls for a few seconds. ctx bounds only
-// the wait for the reload to begin.
-func (g *Gateway) Reload(ctx context.Context, load func() (Config, error)) error {
-	return g.requestReload(ctx, load, false).err
-}
-
-// TryReload returns the error that Reload would, and the keys that it would
-// strand. It calls the Config's backends, and changes nothing.
-func (g *Gateway) TryReload(ctx context.Context, load func() (Config, error)) ([]StrandedKey, error) {
-	outcome := g.requestReload(ctx, load, true)
-	return outcome.stranded, outcome.err
-}
-
-func (g *Gateway) requestReload(ctx context.Context, load func() (Config, error), dryRun bool) reloadOutcome {
+// Those that are not may still finish calls for a few seconds.
+func (g *Gateway) Reload(ctx context.Context, load func() (Config, error), dryRun bool) ([]StrandedKey, error) {
 	request := reloadRequest{load: load, dryRun: dryRun, done: make(chan reloadOutcome, 1)}
 	select {
 	case g.reloads <- request:
-		return <-request.done
+		outcome := <-request.done
+		return outcome.stranded, outcome.err
 	case <-g.stopped:
-		return reloadOutcome{err: errors.New("the gateway has stopped")}
+		return nil, errors.New("the gateway has stopped")
 	case <-ctx.Done():
-		return reloadOutcome{err: ctx.Err()}
+		return nil, ctx.Err()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -161,9 +162,9 @@ func (k Keyring) checkBackend(i int) *FieldError {
 	}
 	_, readsLegacy := b.Backend.(backends.LegacyReader)
 	info := b.Backend.Info()
-	unprintable := func(r rune) bool { return !strconv.IsPrint(r) }
+	_, writesDirect := b.Backend.(backends.DirectWriter)
 	switch {
-	case b.Name == "" || len(b.Name) > 63 || strings.ContainsFunc(b.Name, unprintable):
+	case b.Name == "" || len(b.Name) > 63 || !text.IsPrintable(b.Name):
 		return fault("name", "a backend needs a name of 1 to 63 printable bytes, such as primary")
 	case slices.ContainsFunc(k.Backends[:i], func(o Backend) bool { return o.Name == b.Name }):
 		return fault("name", fmt.Sprintf("two backends are named %q; rename one", b.Name))
@@ -178,10 +179,12 @@ func (k Keyring) checkBackend(i int) *FieldError {
 		return fault("decryptOnly", "a backend of type "+info.Type+" cannot decrypt; remove it instead")
 	case k.Format != Direct:
 		return nil
-	case i == 0 && (info.Type != "aws" || b.DecryptOnly || !b.Legacy):
-		return fault("",
-			"the direct format writes through the first backend, which must be AWS, "+
-				"not decryptOnly and not legacy: false")
+	case i == 0 && !writesDirect:
+		return fault("", "the direct format is aws-encryption-provider's, and a first backend of type "+info.Type+
+			" cannot write it; use format: envelope")
+	case i == 0 && (b.DecryptOnly || !b.Legacy):
+		return fault("", "the direct format writes through the first backend, "+
+			"which must be neither decryptOnly nor legacy: false")
 	case i > 0 && !b.DecryptOnly:
 		return fault("",
 			"in the direct format only the first backend writes; make this one decryptOnly, or use format: envelope")

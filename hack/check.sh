@@ -7,7 +7,7 @@ set -euf
 linter=$1
 shift
 # The same tags as in .golangci.yml, so that tests which are not run here still compile.
-tags=e2e,e2enode,slow,chaosbugs
+tags=e2e,e2enode,slow,chaosbugs,limits
 
 default_base() {
 	git merge-base HEAD 'main@{upstream}' 2>/dev/null || git merge-base HEAD main 2>/dev/null
@@ -93,7 +93,7 @@ echo "== Not checked"
 [ -z "$strays" ] || echo "- Changed files that belong to no package of the main module:$strays"
 [ -z "$untested" ] || echo "- Changed packages that have no tests without a build tag:" $untested
 echo "- Data races, and other packages that import the changed ones or read their files: make test"
-echo "- The released Go API, the protos, generated code, go.mod and the other modules: make lint"
+echo "- The protos, generated code, go.mod and the other modules: make lint"
 echo "- Tests that need real servers: make e2e and make e2e-node"
 
 if [ -n "$failed" ]; then

@@ -180,9 +180,13 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 	return out, b.excuseUnwrap(ctx, keyID, err)
 }
 
+func (*backend) DirectCiphertext(wrapped backends.Wrapped) []byte {
+	return append([]byte("1"), wrapped.Ciphertext...)
+}
+
 // UnwrapLegacy reads the byte '1' followed by a KMS blob. Early KMS v1 data
 // lacks that byte. No key is named, so data of an earlier key stays readable.
-func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	blob, prefixed := bytes.CutPrefix(stored.Ciphertext, []byte("1"))
 	if !prefixed && !stored.V1 {
 		return nil, badRequest("the ciphertext is in neither the envelope nor the direct format",

@@ -121,3 +121,6 @@ func isRegion(s string) bool {
 func isPrintable(s string) bool {
 	return !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
 }
+
+// Legacy is true unless the file says otherwise, since the direct format is AWS's.
+func (Config) Legacy(written *bool) (bool, error) { return written == nil || *written, nil }

@@ -100,7 +100,7 @@ func TestExternalKeyStoreFailuresAreOutages(t *testing.T) {
 	fake, key := start(t)
 	b := open(t, awskms.Config{Key: key.ARN})
 	slot := roundTrip(t, b)
-	direct := backends.Legacy{Ciphertext: append([]byte("1"), slot.Ciphertext...)}
+	direct := backends.Stored{Ciphertext: append([]byte("1"), slot.Ciphertext...)}
 	for because, throttled := range map[string]bool{
 		"because the external key store proxy did not respond in time.":        false,
 		"because the external key store proxy denied access to the operation.": false,

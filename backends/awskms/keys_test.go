@@ -198,7 +198,7 @@ func TestLegacyReads(t *testing.T) {
 	blob := roundTrip(t, open(t, awskms.Config{Key: former.ARN})).Ciphertext
 	prefixed := append([]byte("1"), blob...)
 	reader := open(t, awskms.Config{Key: fake.CreateKey(fakeaws.KeySpec{}).ARN}).(backends.LegacyReader)
-	for _, stored := range []backends.Legacy{
+	for _, stored := range []backends.Stored{
 		{Ciphertext: prefixed},
 		{V1: true, Ciphertext: prefixed},
 		{V1: true, Ciphertext: blob},
@@ -210,14 +210,14 @@ func TestLegacyReads(t *testing.T) {
 	for _, bad := range [][]byte{
 		blob, nil, []byte("1"), prefixed[:len(prefixed)-1], []byte(strings.Repeat("1", 7000)),
 	} {
-		_, err := reader.UnwrapLegacy(t.Context(), backends.Legacy{Ciphertext: bad})
+		_, err := reader.UnwrapLegacy(t.Context(), backends.Stored{Ciphertext: bad})
 		wantError(t, err, backends.BadRequest)
 	}
 	fake.SetKeyState(former, fakeaws.Deleted)
-	_, err := reader.UnwrapLegacy(t.Context(), backends.Legacy{Ciphertext: prefixed})
+	_, err := reader.UnwrapLegacy(t.Context(), backends.Stored{Ciphertext: prefixed})
 	wantError(t, err, backends.Denied, "the ciphertext's key")
 	fake.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.ErrorCode(400, "KMSInvalidStateException", "is unavailable"))
-	_, err = reader.UnwrapLegacy(t.Context(), backends.Legacy{Ciphertext: prefixed})
+	_, err = reader.UnwrapLegacy(t.Context(), backends.Stored{Ciphertext: prefixed})
 	wantError(t, err, backends.KeyUnusable)
 }
 

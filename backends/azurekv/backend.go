@@ -13,6 +13,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // The sizes of RSA-2048 and RSA-4096, and what OAEP with SHA-256 fits in the latter.
@@ -26,6 +27,7 @@ type backend struct {
 	cfg     Config
 	key     keyRef
 	clients *session.Keeper[*client]
+	pool    transport.Pool
 }
 
 // New checks cfg and returns its backend. It neither calls Azure nor reads the
@@ -48,7 +50,6 @@ func New(cfg Config) (backends.Backend, error) {
 		Rejected: func(err error) bool {
 			return backends.AsError(err).Kind == backends.Denied || netcause.Untrusted(err)
 		},
-		Retire: func(_ context.Context, old *client) { old.transport.CloseIdleConnections() },
 	})
 	return b, nil
 }
@@ -71,9 +72,7 @@ func (b *backend) Refresh(ctx context.Context) error { return b.clients.Refresh(
 
 func (b *backend) Close() error {
 	b.clients.Close()
-	if c, _, ok := b.clients.Peek(); ok {
-		c.transport.CloseIdleConnections()
-	}
+	b.pool.Close()
 	return nil
 }
 

@@ -39,19 +39,19 @@ type request struct {
 	value     []byte
 }
 
-// client is the SDK with one token and connections of its own, so that nothing
-// that it caches outlives a login.
+// client is the SDK with one token, so that nothing that it caches outlives a login.
 type client struct {
 	sdk       *azkeys.Client
 	keyName   string
-	transport *transport
+	transport *wire
 }
 
-func newClient(key keyRef, endpoint string, roots *x509.CertPool, token string) (*client, error) {
-	c := &client{keyName: key.name, transport: newTransport(roots, endpoint)}
-	if endpoint != "" {
-		c.transport.TLSClientConfig.ServerName = key.host
+func (b *backend) newClient(roots *x509.CertPool, token string) (*client, error) {
+	key, trust := b.key, trusting(roots)
+	if b.cfg.Endpoint != "" {
+		trust.ServerName = key.host
 	}
+	c := &client{keyName: key.name, transport: newWire(b.pool.For(trust), b.cfg.Endpoint)}
 	options := &azkeys.ClientOptions{ClientOptions: sdkOptions(c)}
 	options.APIVersion = apiVersion
 	var err error

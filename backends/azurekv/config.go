@@ -150,3 +150,13 @@ func cleanVersion(setting string, version *string) error {
 	}
 	return nil
 }
+
+// Legacy must be true just if versions are named, since that data does not say which one wrote it.
+func (c Config) Legacy(written *bool) (bool, error) {
+	legacy := written != nil && *written
+	if legacy != (len(c.LegacyVersions) > 0 || c.LegacyV1Version != "") {
+		return false, errors.New("for Azure, legacy: true goes with legacyVersions or legacyV1Version; " +
+			"set both, or neither")
+	}
+	return legacy, nil
+}

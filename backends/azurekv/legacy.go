@@ -24,7 +24,7 @@ const (
 
 // UnwrapLegacy reads Key Vault's result as base64url text. The configuration
 // alone supplies the key version and the algorithm.
-func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	r, err := b.legacyRequest(stored)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]b
 	return plaintext, nil
 }
 
-func (b *backend) legacyRequest(stored backends.Legacy) (request, error) {
+func (b *backend) legacyRequest(stored backends.Stored) (request, error) {
 	r := request{operation: decrypt, value: decodeLegacy(stored.Ciphertext)}
 	switch {
 	case r.value == nil:

@@ -10,7 +10,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeazure"
 )
 
-func legacyError(t *testing.T, b backends.Backend, stored backends.Legacy) error {
+func legacyError(t *testing.T, b backends.Backend, stored backends.Stored) error {
 	t.Helper()
 	plaintext, err := b.(backends.LegacyReader).UnwrapLegacy(t.Context(), stored)
 	if (err == nil && string(plaintext) != dek) || (err != nil && plaintext != nil) {
@@ -92,9 +92,9 @@ func TestLegacyFailuresAllLookTheSame(t *testing.T) {
 	cfg.LegacyV1Version = version
 	b := open(t, cfg)
 	good := fake.Legacy("k8s", version, true, []byte(dek))
-	zeros := backends.Legacy{V1: true, Ciphertext: base64.RawURLEncoding.AppendEncode(nil, make([]byte, 256))}
+	zeros := backends.Stored{V1: true, Ciphertext: base64.RawURLEncoding.AppendEncode(nil, make([]byte, 256))}
 	want := fails(t, legacyError(t, b, zeros), backends.BadRequest, "damaged")
-	same := func(what string, stored backends.Legacy) {
+	same := func(what string, stored backends.Stored) {
 		t.Helper()
 		before := fake.Requests(fakeazure.Vault)
 		got := fails(t, legacyError(t, b, stored), want.Kind, "")
@@ -106,7 +106,7 @@ func TestLegacyFailuresAllLookTheSame(t *testing.T) {
 		same("good padding around no key", fake.Legacy("k8s", version, true, make([]byte, size)))
 	}
 	same("another version", fake.Legacy("k8s", fake.Rotate("k8s"), true, []byte(dek)))
-	same("another length", backends.Legacy{V1: true, Ciphertext: append([]byte("AAAA"), good.Ciphertext...)})
+	same("another length", backends.Stored{V1: true, Ciphertext: append([]byte("AAAA"), good.Ciphertext...)})
 	defer fake.Fail(fakeazure.Vault, fakeazure.Fault{
 		Status: http.StatusBadRequest,
 		Body:   `{"error":{"code":"BadPadding","message":"Byte 2 is wrong."}}`,

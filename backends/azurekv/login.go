@@ -21,6 +21,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // identity is what the four logins have in common.
@@ -67,7 +68,6 @@ func (b *backend) connect(ctx context.Context) (*client, time.Time, error) {
 		return fail(&backends.Error{Err: err, Cure: "check caFile"})
 	}
 	via := b.cfg.newExchange(roots)
-	defer via.transport.CloseIdleConnections()
 	credential, err := b.cfg.credential(sdkOptions(via))
 	if err != nil {
 		return fail(&backends.Error{Err: err, Cure: "check the settings and files of the " + b.cfg.identity().source})
@@ -76,7 +76,7 @@ func (b *backend) connect(ctx context.Context) (*client, time.Time, error) {
 	if err != nil || token.Token == "" {
 		return fail(b.cfg.sortLogin(cmp.Or(ctx.Err(), via.err), via.refusal))
 	}
-	c, err := newClient(b.key, b.cfg.Endpoint, roots, token.Token)
+	c, err := b.newClient(roots, token.Token)
 	if err != nil {
 		return fail(&backends.Error{Err: err})
 	}
@@ -148,18 +148,19 @@ func (c *Certificate) pair(key string) (tls.Certificate, error) {
 // exchange carries one login's requests, one after another, and keeps how the
 // last one ended. The SDK's own errors turn causes into text and quote replies.
 type exchange struct {
-	transport *transport
+	transport *wire
 	err       error
 	refusal   loginRefusal
 }
 
 func (c Config) newExchange(roots *x509.CertPool) *exchange {
+	through := transport.New(trusting(roots))
+	through.DisableKeepAlives = true
 	if c.ManagedIdentity == nil {
-		return &exchange{transport: newTransport(roots, "")}
+		return &exchange{transport: newWire(through, "")}
 	}
-	t := newTransport(roots, c.ManagedIdentity.Endpoint)
-	t.Proxy = nil // A proxy would get its own machine's token, or none.
-	return &exchange{transport: t}
+	through.Proxy = nil // A proxy would get its own machine's token, or none.
+	return &exchange{transport: newWire(through, c.ManagedIdentity.Endpoint)}
 }
 
 func (e *exchange) Do(r *http.Request) (response *http.Response, err error) {

@@ -74,6 +74,22 @@ func TestEachLoginGetsNewTokensOnRefreshAndRejection(t *testing.T) {
 	}
 }
 
+func TestLoginsShareTheirConnections(t *testing.T) {
+	t.Parallel()
+	fake, _ := start(t)
+	cfg, _ := login(fake, secret)
+	b := open(t, cfg)
+	wrapped := wrap(t, b)
+	before := fake.Connections()
+	for range 20 {
+		testbed.Must(t, b.Refresh(t.Context()))
+		opens(t, b, wrapped)
+	}
+	if opened := fake.Connections() - before; opened > 0 || fake.Logins() < 20 {
+		t.Errorf("%d logins opened %d more connections", fake.Logins(), opened)
+	}
+}
+
 func TestEachLoginReadsItsFilesAfresh(t *testing.T) {
 	t.Parallel()
 	for way, cure := range map[string]string{

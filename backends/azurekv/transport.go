@@ -5,46 +5,37 @@ package azurekv
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"net"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 )
 
 const maxReply = 1 << 20
 
-// transport follows no redirect and bounds replies, which the SDK reads whole.
-type transport struct {
+// wire follows no redirect and bounds replies, which the SDK reads whole.
+type wire struct {
 	*http.Transport
 	// endpoint, if set, gets every request. It is applied below the SDK, which
 	// so still checks the challenge against the vault's own name.
 	endpoint *url.URL
 }
 
-// newTransport takes an endpoint that is empty or has passed checkOrigin.
-func newTransport(roots *x509.CertPool, endpoint string) *transport {
-	t := &transport{Transport: &http.Transport{
-		Proxy:       http.ProxyFromEnvironment,
-		DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		// Azure's servers may renegotiate, and the SDK's own transport lets them.
-		TLSClientConfig: &tls.Config{
-			MinVersion:    tls.VersionTLS12,
-			RootCAs:       roots,
-			Renegotiation: tls.RenegotiateFreelyAsClient,
-		},
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     90 * time.Second,
-	}}
+// trusting lets Azure's servers renegotiate, as the SDK's own transport does.
+func trusting(roots *x509.CertPool) *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, Renegotiation: tls.RenegotiateFreelyAsClient}
+}
+
+// newWire takes an endpoint that is empty or has passed checkOrigin.
+func newWire(through *http.Transport, endpoint string) *wire {
+	t := &wire{Transport: through}
 	if endpoint != "" {
 		t.endpoint, _ = url.Parse(endpoint)
 	}
 	return t
 }
 
-func (t *transport) Do(r *http.Request) (*http.Response, error) {
+func (t *wire) Do(r *http.Request) (*http.Response, error) {
 	if t.endpoint != nil {
 		r = r.Clone(r.Context())
 		r.URL.Scheme, r.URL.Host = t.endpoint.Scheme, t.endpoint.Host

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 const (
@@ -40,7 +41,7 @@ func New(cfg Config) (backends.Backend, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	b := &backend{cfg: cfg, transport: newTransport()}
+	b := &backend{cfg: cfg, transport: transport.New(nil)}
 	b.clients = session.New(session.Source[*client]{
 		Origin:   "the source of the Google credentials (a token endpoint, or the metadata server)",
 		Acquire:  b.connect,
@@ -103,7 +104,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 // UnwrapLegacy reads what GoogleCloudPlatform/k8s-cloudkms-plugin stored: a bare
 // ciphertext and, under KMS v2, a key_id of KEY[/cryptoKeyVersions/N][:SUFFIX].
 // That plugin lets the key_id choose the key; here it only saves a call.
-func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	if stored.KeyID != "" {
 		ring, rest, _ := strings.Cut(stored.KeyID, "/cryptoKeys/")
 		key := ring + "/cryptoKeys/" + rest[:strings.IndexAny(rest+"/", "/:")]

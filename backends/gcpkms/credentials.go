@@ -19,6 +19,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 const (
@@ -109,9 +110,9 @@ func (id *identity) fromFile(ctx context.Context, file string) *backends.Error {
 	options := &credentials.DetectOptions{Scopes: []string{scope}, DisableAsyncRefresh: true, Logger: silent()}
 	// X.509 federation needs the SDK's own HTTP client, which has the certificate.
 	if d.Source.Certificate == nil {
-		transport := newTransport()
-		transport.DisableKeepAlives = true
-		options.Client = newHTTPClient(transport, nil)
+		through := transport.New(nil)
+		through.DisableKeepAlives = true
+		options.Client = newHTTPClient(through, nil)
 	}
 	creds, err := credentials.NewCredentialsFromJSON(d.Type, []byte(text), options)
 	if err != nil {
@@ -127,9 +128,9 @@ func (id *identity) fromFile(ctx context.Context, file string) *backends.Error {
 
 func (id *identity) fromMetadata(ctx context.Context) *backends.Error {
 	id.source = "the metadata server"
-	transport := newTransport()
-	transport.Proxy, transport.DisableKeepAlives = nil, true
-	server := metadata.NewWithOptions(&metadata.Options{Client: newHTTPClient(transport, nil), Logger: silent()})
+	through := transport.New(nil)
+	through.Proxy, through.DisableKeepAlives = nil, true
+	server := metadata.NewWithOptions(&metadata.Options{Client: newHTTPClient(through, nil), Logger: silent()})
 
 	began := time.Now()
 	text, err := server.GetWithContext(ctx, "instance/service-accounts/default/token")

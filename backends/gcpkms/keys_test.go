@@ -114,7 +114,7 @@ func TestLegacy(t *testing.T) {
 		"", version, version + ":suffix", version + ":a/b:c", cfg.Key, cfg.Key + ":suffix",
 		strings.Replace(version, "/project/", "/123/", 1),
 	} {
-		got, err := reader.UnwrapLegacy(t.Context(), backends.Legacy{
+		got, err := reader.UnwrapLegacy(t.Context(), backends.Stored{
 			V1:         keyID == "",
 			Ciphertext: ciphertext,
 			KeyID:      keyID,
@@ -126,7 +126,7 @@ func TestLegacy(t *testing.T) {
 
 	other := fake.CreateKey()
 	foreign, foreignVersion := fake.Encrypt(other, []byte(plaintext))
-	refuses := func(stored backends.Legacy, calls int, words ...string) {
+	refuses := func(stored backends.Stored, calls int, words ...string) {
 		t.Helper()
 		before := fake.Calls(fakegcp.KMS)
 		_, err := reader.UnwrapLegacy(t.Context(), stored)
@@ -135,8 +135,8 @@ func TestLegacy(t *testing.T) {
 			t.Errorf("%v: made %d calls, want %d", err, got, calls)
 		}
 	}
-	refuses(backends.Legacy{Ciphertext: foreign, KeyID: foreignVersion}, 0, other, "decryptOnly")
-	refuses(backends.Legacy{Ciphertext: foreign, KeyID: "alias/k8s"}, 0, "names no Cloud KMS key")
-	refuses(backends.Legacy{Ciphertext: foreign, V1: true}, 1, "another key")
-	refuses(backends.Legacy{KeyID: version}, 0, "1 to 8192 bytes")
+	refuses(backends.Stored{Ciphertext: foreign, KeyID: foreignVersion}, 0, other, "decryptOnly")
+	refuses(backends.Stored{Ciphertext: foreign, KeyID: "alias/k8s"}, 0, "names no Cloud KMS key")
+	refuses(backends.Stored{Ciphertext: foreign, V1: true}, 1, "another key")
+	refuses(backends.Stored{KeyID: version}, 0, "1 to 8192 bytes")
 }

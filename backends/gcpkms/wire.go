@@ -8,12 +8,10 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 )
@@ -23,18 +21,6 @@ const (
 	// maxReasons bounds an error's text.
 	maxReasons = 8
 )
-
-// newTransport speaks HTTP/1.1, under which a call that times out takes its
-// connection with it, and so leaves no dead one for the next.
-func newTransport() *http.Transport {
-	return &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     90 * time.Second,
-	}
-}
 
 // wire adds headers, bounds replies, and turns every failure into a *refusal or
 // a *silence. So no redirect is followed, and the SDK sees nothing to retry.

@@ -48,7 +48,13 @@ func New(cfg Config) (backends.Backend, error) {
 	return b, nil
 }
 
-func (b *backend) Info() backends.Info           { return backends.Info{Type: "local", Key: b.path} }
+// Warning is what an operator is told of each local backend.
+const Warning = "the local backend is for trying out: whoever reads its key file reads the data"
+
+func (b *backend) Info() backends.Info {
+	return backends.Info{Type: "local", Key: b.path, Warning: Warning}
+}
+
 func (b *backend) Holds(key backends.Key) bool   { return key.Name == keyName }
 func (b *backend) Refresh(context.Context) error { return nil }
 func (b *backend) Close() error                  { return nil }

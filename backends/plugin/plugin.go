@@ -127,7 +127,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 		return backends.Unwrapped{}, b.failure(backends.BadRequest, "Decrypt",
 			"the data is damaged, or under a key of another name")
 	}
-	plaintext, err := b.UnwrapLegacy(ctx, backends.Legacy{
+	plaintext, err := b.UnwrapLegacy(ctx, backends.Stored{
 		V1:          wrapped.Key.Version == "",
 		Ciphertext:  wrapped.Ciphertext,
 		KeyID:       wrapped.Key.Version,
@@ -137,7 +137,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 }
 
 // UnwrapLegacy passes the request on unchanged, under the API that it came by.
-func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	if len(stored.Ciphertext) == 0 {
 		return nil, b.failure(backends.BadRequest, "Decrypt", "the ciphertext is empty")
 	}

@@ -75,7 +75,7 @@ func TestLegacyDataPassesThroughUnchanged(t *testing.T) {
 	testbed.Must(t, err)
 	s.rotate()
 	reader := open(t, plugin.Config{Key: "k", Socket: s.socket}).(backends.LegacyReader)
-	stored := backends.Legacy{Ciphertext: old.Ciphertext, KeyID: old.KeyID, Annotations: old.Annotations}
+	stored := backends.Stored{Ciphertext: old.Ciphertext, KeyID: old.KeyID, Annotations: old.Annotations}
 
 	// One stray failure must not pass for damaged data.
 	s.failing(func(context.Context) error { s.change(func() { s.fault = nil }); return errors.New("a hiccup") })()

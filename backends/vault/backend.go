@@ -74,7 +74,8 @@ func (b *backend) Info() backends.Info {
 
 func (b *backend) Holds(key backends.Key) bool       { return key.Name == b.cfg.Key }
 func (b *backend) Refresh(ctx context.Context) error { return b.tokens.Refresh(ctx) }
-func (b *backend) Close() error                      { b.tokens.close(); return nil }
+func (b *backend) LogOut()                           { b.tokens.close() }
+func (b *backend) Close() error                      { b.LogOut(); return nil }
 
 // Wrap asks for the HMAC first: that fails on a deleted key, whereas encrypt
 // would create a new one if the policy allowed it.
@@ -137,7 +138,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (unwrapp
 
 // UnwrapLegacy reads a bare Transit string, which is what the usual Vault
 // plugins store. Their key_id and annotations are not needed.
-func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	out, err := b.Unwrap(ctx, backends.Wrapped{Key: backends.Key{Name: b.cfg.Key}, Ciphertext: stored.Ciphertext})
 	return out.Plaintext, err
 }

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"time"
 
@@ -23,8 +22,7 @@ const (
 	maxCall = time.Minute
 )
 
-// client is the SDK with connections of its own, so that each login may bring
-// new certificates.
+// client is the SDK with one token.
 type client struct {
 	sdk       *api.Client
 	transport *http.Transport
@@ -40,15 +38,8 @@ type reply struct {
 }
 
 // newClient undoes all that the SDK takes from VAULT_* variables.
-func newClient(cfg Config, tlsConfig *tls.Config) (*client, error) {
-	c := &client{transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     90 * time.Second,
-	}}
+func newClient(cfg Config, through *http.Transport) (*client, error) {
+	c := &client{transport: through}
 	var err error
 	c.sdk, err = api.NewClient(&api.Config{
 		Address: cfg.Address, MaxRetries: 0, DisableRedirects: true,
@@ -129,6 +120,7 @@ func (c Config) readTLS() (*tls.Config, error) {
 			return nil, fmt.Errorf("%s and %s are not a PEM certificate and its key: %w",
 				c.Cert.CertFile, c.Cert.KeyFile, err)
 		}
+		config.Certificates = []tls.Certificate{pair}
 		// Offer it even if the listener names other CAs than the login trusts.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}

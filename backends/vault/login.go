@@ -10,6 +10,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 type loginRequest struct {
@@ -21,12 +22,14 @@ type loginRequest struct {
 }
 
 // login reads every file afresh and returns a client that has a token.
-func (c Config) login(ctx context.Context, guard *lockoutGuard) (_ *client, expiry time.Time, err error) {
+func (c Config) login(
+	ctx context.Context, pool *transport.Pool, guard *lockoutGuard,
+) (_ *client, expiry time.Time, err error) {
 	tlsConfig, err := c.readTLS()
 	if err != nil {
 		return nil, expiry, unreadable(err)
 	}
-	conn, err := newClient(c, tlsConfig)
+	conn, err := newClient(c, pool.For(tlsConfig))
 	if err != nil {
 		return nil, expiry, err
 	}
@@ -52,7 +55,6 @@ func (c Config) login(ctx context.Context, guard *lockoutGuard) (_ *client, expi
 		err = errMalformed
 	}
 	if err != nil {
-		conn.transport.CloseIdleConnections()
 		sorted := sortLogin(err)
 		sorted.Action, sorted.Key, sorted.Principal = "log in", path, c.principal()
 		if c.AppRole != nil && refusalOf(err).isOfSecretID() {

@@ -11,6 +11,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // closeWait is how long Close tries to revoke the last token.
@@ -21,6 +22,7 @@ type tokens struct {
 	*session.Keeper[*lease]
 	// file is set if tokens come from a file, and so are not ours to revoke.
 	file string
+	pool transport.Pool
 	// background ends, by stop, when the backend is closed.
 	background context.Context
 	stop       context.CancelFunc
@@ -44,7 +46,7 @@ func newTokens(cfg Config) *tokens {
 	t.Keeper = session.New(session.Source[*lease]{
 		Origin: "Vault at " + cfg.Address,
 		Acquire: func(ctx context.Context) (*lease, time.Time, error) {
-			c, expiry, err := cfg.login(ctx, guard)
+			c, expiry, err := cfg.login(ctx, &t.pool, guard)
 			if err != nil {
 				return nil, expiry, err
 			}
@@ -101,7 +103,6 @@ func (t *tokens) use(ctx context.Context, call func(*client) error) error {
 // retire revokes a login's token once its calls have ended. Otherwise the
 // logins of a probe that is denied would pile up in Vault, one a second.
 func (t *tokens) retire(ctx context.Context, l *lease) {
-	defer l.transport.CloseIdleConnections()
 	l.mu.Lock()
 	again := l.retired
 	l.retired = true
@@ -119,6 +120,7 @@ func (t *tokens) retire(ctx context.Context, l *lease) {
 }
 
 func (t *tokens) close() {
+	defer t.pool.Close()
 	t.stop()
 	t.Close()
 	if l, _, ok := t.Peek(); ok {

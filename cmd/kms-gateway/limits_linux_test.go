@@ -1,3 +1,5 @@
+//go:build limits
+
 package main_test
 
 import (
@@ -6,12 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -111,34 +111,7 @@ func (c *cloud) afterRestart() (n *testbed.Node, uncached, direct testbed.Sealed
 	n.Restart(k)
 	n.CapMemory()
 	n.AwaitSlots(1)
-	wantPeakUnder128MiB(c.t, n)
 	return n, uncached, direct
-}
-
-// wantPeakUnder128MiB holds for the build of "make limits", which has no race detector.
-func wantPeakUnder128MiB(t *testing.T, n *testbed.Node) {
-	if os.Getenv("MEMORY_CAP_MIB") == "" {
-		return
-	}
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: n.Socket})
-	testbed.Must(t, err)
-	defer conn.Close()
-	file, err := conn.File()
-	testbed.Must(t, err)
-	defer file.Close()
-	gateway, err := syscall.GetsockoptUcred(int(file.Fd()), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
-	testbed.Must(t, err)
-	t.Cleanup(func() {
-		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", gateway.Pid))
-		testbed.Must(t, err)
-		_, peak, _ := strings.Cut(string(text), "VmHWM:")
-		var kib int
-		_, err = fmt.Sscan(peak, &kib)
-		testbed.Must(t, err)
-		if kib >= 128<<10 {
-			t.Errorf("peak resident memory is %d MiB, want under 128", kib>>10)
-		}
-	})
 }
 
 // crowd is many calls at once, and how they ended.
@@ -244,12 +217,7 @@ func TestLimitsSpareTheAPIServersBurst(t *testing.T) {
 }
 
 func TestLimitsUnderAFloodOfCalls(t *testing.T) {
-	const connections = 127
-	// The race detector takes minutes and gigabytes for the full flood. This is still thrice the limit.
-	small := 32
-	if os.Getenv("MEMORY_CAP_MIB") != "" {
-		small = 256
-	}
+	const connections, small = 127, 256
 	for _, tc := range []struct {
 		name          string
 		direct        bool

@@ -19,7 +19,7 @@ import (
 func TestMain(m *testing.M) {
 	// Most of them wait for the binary's real clock, so more can run at once than a small machine has cores.
 	// The flags are parsed later, so -parallel still has the last word.
-	const leastAtOnce = 4
+	const leastAtOnce = 8
 	if err := flag.Set("test.parallel", strconv.Itoa(max(leastAtOnce, runtime.GOMAXPROCS(0)))); err != nil {
 		log.Fatal(err)
 	}

@@ -10,7 +10,10 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
-// revoked is a gateway with default timing whose primary was denied just after
+// The keyring's tests hold the default timing, on a simulated clock.
+const shortProbe, shortGrace = time.Second, 2 * time.Second
+
+// revoked is a gateway whose primary was denied just after
 // a probe, which is the worst moment. No KMS call reaches it until it notices.
 type revoked struct {
 	*testbed.Node
@@ -24,7 +27,9 @@ func revoke(t *testing.T, onAccessDenied string) *revoked {
 	c := newCloud(t)
 	primary := awsBackend("primary", c.key.ARN)
 	primary.OnAccessDenied = onAccessDenied
-	r := &revoked{cloud: c, Node: c.node(testbed.Ring(primary, localBackend(t, "standby")))}
+	ring := testbed.Ring(primary, localBackend(t, "standby"))
+	ring.ProbeInterval, ring.AccessDeniedGrace = shortProbe.String(), shortGrace.String()
+	r := &revoked{cloud: c, Node: c.node(ring)}
 	r.keyID, r.written = r.AwaitSlots(2), r.Seal()
 	c.Deny(fakeaws.NodeRole, fakeaws.Encrypt, fakeaws.Decrypt)
 	r.at = time.Now()
@@ -39,7 +44,7 @@ func (r *revoked) restore(t *testing.T) {
 
 // outliveGrace checks for longer than a gateway that exits would last.
 func outliveGrace(t *testing.T, check func() error) {
-	testbed.Consistently(t, 17*time.Second, "keeps running", check)
+	testbed.Consistently(t, shortGrace+2*time.Second, "keeps running", check)
 }
 
 func TestPrimaryRevokedWhileIdle(t *testing.T) {
@@ -48,7 +53,7 @@ func TestPrimaryRevokedWhileIdle(t *testing.T) {
 		"exit by default": func(t *testing.T) {
 			r := revoke(t, "")
 			r.WantExit(77)
-			testbed.Bound(t, 50*time.Second, "exit 77", time.Since(r.at))
+			testbed.Bound(t, shortProbe+shortGrace+5*time.Second, "exit 77", time.Since(r.at))
 			reason, err := os.ReadFile(r.TerminationLog)
 			testbed.Must(t, err)
 			logs := r.Logs()

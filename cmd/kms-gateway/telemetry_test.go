@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/prometheus/otlptranslator"
-	"go.opentelemetry.io/collector/pdata/pmetric"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	"google.golang.org/grpc/metadata"
 	kmsv2 "k8s.io/kms/apis/v2"
 
@@ -86,9 +86,9 @@ func (w *watched) traceShows(uid string, words ...string) {
 	testbed.Eventually(w.t, "the trace of "+uid, func() error {
 		var text strings.Builder
 		for _, span := range w.collector.Trace(uid) {
-			fmt.Fprintln(&text, span.TraceID(), span.Name(), span.Attributes().AsRaw())
-			for _, event := range span.Events().All() {
-				fmt.Fprintln(&text, event.Name(), event.Attributes().AsRaw())
+			fmt.Fprintf(&text, "%x %s %v\n", span.GetTraceId(), span.GetName(), testbed.Attributes(span.GetAttributes()))
+			for _, event := range span.GetEvents() {
+				fmt.Fprintln(&text, event.GetName(), testbed.Attributes(event.GetAttributes()))
 			}
 		}
 		return testbed.Mentions(text.String(), words...)
@@ -134,14 +134,18 @@ func TestTracesAndMetricsByOTLP(t *testing.T) {
 }
 
 // sameNames translates names as Prometheus's OTLP receiver does.
-func sameNames(scraped testbed.Metrics, pushed []pmetric.Metric) error {
+func sameNames(scraped testbed.Metrics, pushed []*metricspb.Metric) error {
 	want := slices.DeleteFunc(slices.Sorted(maps.Keys(scraped)), func(name string) bool {
 		return strings.HasPrefix(name, "go_") || strings.HasPrefix(name, "process_")
 	})
-	types := map[pmetric.MetricType]otlptranslator.MetricType{
-		pmetric.MetricTypeGauge:     otlptranslator.MetricTypeGauge,
-		pmetric.MetricTypeSum:       otlptranslator.MetricTypeMonotonicCounter,
-		pmetric.MetricTypeHistogram: otlptranslator.MetricTypeHistogram,
+	typeOf := func(m *metricspb.Metric) otlptranslator.MetricType {
+		switch {
+		case m.GetSum() != nil:
+			return otlptranslator.MetricTypeMonotonicCounter
+		case m.GetHistogram() != nil:
+			return otlptranslator.MetricTypeHistogram
+		}
+		return otlptranslator.MetricTypeGauge
 	}
 	for _, strategy := range []otlptranslator.TranslationStrategyOption{
 		otlptranslator.UnderscoreEscapingWithSuffixes, otlptranslator.NoTranslation,
@@ -149,7 +153,7 @@ func sameNames(scraped testbed.Metrics, pushed []pmetric.Metric) error {
 		namer := otlptranslator.NewMetricNamer("", strategy)
 		var got []string
 		for _, m := range pushed {
-			name, err := namer.Build(otlptranslator.Metric{Name: m.Name(), Unit: m.Unit(), Type: types[m.Type()]})
+			name, err := namer.Build(otlptranslator.Metric{Name: m.GetName(), Unit: m.GetUnit(), Type: typeOf(m)})
 			if err != nil {
 				return err
 			}
@@ -173,7 +177,7 @@ func TestPendingTelemetryIsFlushedOnExit77(t *testing.T) {
 	})
 	testbed.StartGateway(t, options).WantExit(77)
 	testbed.Eventually(t, "the last export", func() error {
-		return testbed.Mentions(collector.Dump(t), "backend.probe", "AccessDeniedException",
+		return testbed.Mentions(collector.Dump(), "backend.probe", "AccessDeniedException",
 			"kms_gateway_keyring_locked")
 	})
 }
@@ -296,10 +300,10 @@ func TestNoSecretReachesAnyOutput(t *testing.T) {
 		output.WriteString(body)
 	}
 	testbed.Eventually(t, "failed spans", func() error {
-		return testbed.Mentions(w.collector.Dump(t), "InvalidSignatureException", "malformed")
+		return testbed.Mentions(w.collector.Dump(), "InvalidSignatureException", "malformed")
 	})
 	g.Stop()
-	output.WriteString(g.Output() + w.collector.Dump(t))
+	output.WriteString(g.Output() + w.collector.Dump())
 	testbed.Must(t, testbed.Mentions(output.String(), `"level":"DEBUG"`, "backend vault", "OTEL_*"))
 
 	rawKey, _ := base64.StdEncoding.DecodeString(localKey)

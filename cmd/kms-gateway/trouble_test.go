@@ -52,9 +52,9 @@ func TestGoodDecryptsAmongDeadOnes(t *testing.T) {
 func TestHalfOfCallsThrottled(t *testing.T) {
 	t.Parallel()
 	inBothFormats(t, func(t *testing.T, format string) {
-		// Three independent attempts serve 7 calls in 8: 350 of 400, with a standard
-		// deviation of 6.6. Chance falls below 315 about once in a million runs.
-		const calls, batch, least = 400, 50, 315
+		// The three attempts of aws-encryption-provider serve 7 calls in 8: 175 of 200, with a
+		// standard deviation of 4.7. A gateway that is no better than that fails here.
+		const calls, batch, least = 200, 50, 196
 		r := newReader(t, format)
 		r.start()
 		values := r.store(calls + 1)

@@ -14,6 +14,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/kube"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const waitInterval = time.Second
@@ -154,9 +155,9 @@ func awaitGoal(
 func notYet(v cluster.Verdict, goal string) error {
 	switch {
 	case !v.Converged:
-		return errors.New(printable("the cluster is not converged: " + v.Problems[0].String()))
+		return errors.New(text.Printable("the cluster is not converged: " + v.Problems[0].String()))
 	case goal == "rewrapped" && !v.Rewrapped:
-		return errors.New(printable("the cluster is not rewrapped: " + describeDueRewrap(v)))
+		return errors.New(text.Printable("the cluster is not rewrapped: " + describeDueRewrap(v)))
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -54,7 +55,7 @@ func TestEveryCommandHasExamplesAndCompletesItsOutput(t *testing.T) {
 
 func TestTablesCannotSteerTheTerminal(t *testing.T) {
 	t.Parallel()
-	if got, want := printable("a\x1b[2J\tb\n\u202e\xff"), "a\ufffd[2J b \ufffd\ufffd"; got != want {
+	if got, want := text.Printable("a\x1b[2J\tb\n\u202e\xff"), "a\ufffd[2J b \ufffd\ufffd"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

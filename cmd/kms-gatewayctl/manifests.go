@@ -8,14 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
 func manifestsCommand() *cobra.Command {
-	var o deploy.Options
+	var o plan.Options
 	var dir string
-	targets := strings.Join(deploy.Targets(), ", ")
+	targets := strings.Join(install.Targets(), ", ")
 	cmd := &cobra.Command{
 		Use:   "manifests TARGET [--key KEY | --config FILE]",
 		Short: "Generate the files that install the gateway",
@@ -27,12 +28,12 @@ func manifestsCommand() *cobra.Command {
   kms-gatewayctl manifests iam --key KEY_ARN --role-arn ROLE_ARN
   kms-gatewayctl manifests rewrap-job --image IMAGE --namespace shop | kubectl apply -f -
   kms-gatewayctl manifests agent --image IMAGE --rewrap --encryption-config present.yaml --out agent`,
-		ValidArgs: deploy.Targets(),
+		ValidArgs: install.Targets(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return errors.New("name one target: " + targets)
 			}
-			out, err := deploy.Generate(args[0], o)
+			out, err := install.Generate(args[0], o)
 			if err != nil {
 				return err
 			}
@@ -90,16 +91,16 @@ func manifestsCommand() *cobra.Command {
 }
 
 // emit prints the files, or writes them to dir. Notes go to standard error.
-func emit(cmd *cobra.Command, dir string, out deploy.Output) error {
+func emit(cmd *cobra.Command, dir string, out plan.Output) error {
 	if dir == "" {
-		err := deploy.Print(cmd.OutOrStdout(), out)
-		if errors.Is(err, deploy.ErrHoldsKeys) {
+		err := install.Print(cmd.OutOrStdout(), out)
+		if errors.Is(err, install.ErrHoldsKeys) {
 			return err
 		} else if err != nil {
 			return failure{err}
 		}
 	} else {
-		if err := deploy.Write(dir, out); err != nil {
+		if err := install.Write(dir, out); err != nil {
 			return failure{err}
 		}
 		for _, f := range out.Files {

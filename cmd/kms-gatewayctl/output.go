@@ -7,11 +7,11 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 // format is the value of --output.
@@ -70,21 +70,9 @@ func newTable(w io.Writer) *table { return &table{tabwriter.NewWriter(w, 0, 0, 2
 func (t *table) row(cells ...string) {
 	clean := make([]string, len(cells))
 	for i, cell := range cells {
-		clean[i] = printable(cell)
+		clean[i] = text.Printable(cell)
 	}
 	fmt.Fprintln(t.w, strings.TrimRight(strings.Join(clean, "\t"), "\t"))
-}
-
-// printable keeps text from etcd or a server from steering the terminal.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsSpace(r) {
-			return ' '
-		} else if !unicode.IsGraphic(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, s)
 }
 
 // showFindings prints the outcome of checks, and fails if one of them did.

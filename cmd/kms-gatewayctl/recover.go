@@ -12,6 +12,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
 	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func recoverCommand() *cobra.Command {
@@ -48,13 +49,13 @@ func recoverCommand() *cobra.Command {
 	flags.StringVar((*string)(&r.Prefix), "etcd-prefix", "",
 		"the API server's --etcd-prefix; by default it is found from the data")
 	toSnapshotFlags(cmd, &to)
+	cmd.MarkFlagsMutuallyExclusive("object", "out", "to-snapshot")
+	cmd.MarkFlagsMutuallyExclusive("etcd-prefix", "to-snapshot")
 	cobra.CheckErr(cmd.MarkFlagDirname("out"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		switch {
 		case len(*paths) != 1:
 			return errors.New("give one --snapshot FILE")
-		case flags.Changed("object") && flags.Changed("out"):
-			return errors.New("give --object or --out, not both")
 		case flags.Changed("object") && !strings.Contains(*object, "/"):
 			return errors.New("--object is RESOURCE/NAMESPACE/NAME, such as secrets/default/db, or RESOURCE/NAME")
 		case flags.Changed("out") && *dir == "":
@@ -96,7 +97,7 @@ func recoverOne(cmd *cobra.Command, r recovery.Recovery, name string, output *fo
 	object, err := r.One(cmd.Context(), name)
 	finish()
 	if err != nil {
-		return errors.Join(errors.New(printable(err.Error())), r.Source.Damage())
+		return errors.Join(errors.New(text.Printable(err.Error())), r.Source.Damage())
 	}
 	if *output == formatJSON {
 		return cmp.Or(show(cmd, output, object, nil), r.Source.Damage())

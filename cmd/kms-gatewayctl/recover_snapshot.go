@@ -9,6 +9,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
 	"github.com/kmsgateway/kms-gateway/internal/operator/reseal"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func toSnapshotFlags(cmd *cobra.Command, to *recovery.Target) {
@@ -26,8 +27,6 @@ func checkToSnapshot(cmd *cobra.Command, to recovery.Target) error {
 		return nil
 	case to.Path == "" || to.Keys.Config == "":
 		return errors.New("give both --to-snapshot FILE and --new-config FILE")
-	case flags.Changed("object") || flags.Changed("out") || flags.Changed("etcd-prefix"):
-		return errors.New("--to-snapshot covers the whole snapshot; drop --object, --out and --etcd-prefix")
 	}
 	return nil
 }
@@ -38,7 +37,7 @@ func recoverToSnapshot(
 	report, err := r.ToSnapshot(cmd.Context(), to)
 	finish()
 	if errors.Is(err, reseal.ErrNotServing) || errors.Is(err, recovery.ErrNotWritten) {
-		return failed(errors.New(printable(err.Error())))
+		return failed(errors.New(text.Printable(err.Error())))
 	} else if err != nil {
 		return cmp.Or(failed(cmd.Context().Err()), err)
 	}

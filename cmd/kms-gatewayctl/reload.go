@@ -51,11 +51,7 @@ func reloadCommand() *cobra.Command {
 }
 
 func reload(ctx context.Context, socket string, dryRun bool) (reloadResult, error) {
-	ask := admin.Reload
-	if dryRun {
-		ask = admin.TryReload
-	}
-	stranded, err := ask(ctx, socket)
+	stranded, err := admin.Reload(ctx, socket, dryRun)
 	if err != nil {
 		return reloadResult{}, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/kube"
 	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func rewrapCommand() *cobra.Command {
@@ -75,7 +76,7 @@ func rewrapCommand() *cobra.Command {
 		})
 		finish()
 		if err != nil {
-			err = errors.New(printable(err.Error()))
+			err = errors.New(text.Printable(err.Error()))
 		}
 		return cmp.Or(failed(err), show(cmd, output, report, describeRewrap))
 	}

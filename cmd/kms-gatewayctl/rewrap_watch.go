@@ -27,17 +27,16 @@ func (w *watchFlags) add(cmd *cobra.Command) {
 		"with --watch: time between looks at the reports")
 	f.StringVar(&w.MetricsAddress, "metrics-address", "", "with --watch: HOST:PORT for /metrics")
 	apiServersFlag(cmd, &w.APIServers)
+	for _, name := range []string{"socket", "state", "wait", "allow-plaintext"} {
+		cmd.MarkFlagsMutuallyExclusive("watch", name)
+	}
 }
 
-// check refuses the flags of the other way to run.
+// check refuses the flags of --watch without it.
 func (w *watchFlags) check(cmd *cobra.Command) error {
-	foreign, problem := []string{"settle", "interval", "metrics-address", "api-servers"}, "needs --watch"
-	if w.on {
-		foreign, problem = []string{"socket", "state", "wait", "allow-plaintext"}, "does not go with --watch"
-	}
-	for _, name := range foreign {
-		if cmd.Flags().Changed(name) {
-			return fmt.Errorf("--%s %s; remove it", name, problem)
+	for _, name := range []string{"settle", "interval", "metrics-address", "api-servers"} {
+		if !w.on && cmd.Flags().Changed(name) {
+			return fmt.Errorf("--%s needs --watch; remove it", name)
 		}
 	}
 	return nil

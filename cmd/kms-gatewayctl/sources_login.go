@@ -3,16 +3,15 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
-const maxPasswordFile = 4096
+const maxPasswordFile = 4 * text.KiB
 
 // loginFlags give etcd's user and password. No error repeats the user, which may end in the password.
 type loginFlags struct{ user, passwordFile string }
@@ -45,19 +44,13 @@ func (f *loginFlags) read(prefix string) (user, password string, err error) {
 }
 
 func readPassword(path string) (string, error) {
-	file, err := os.Open(path)
+	data, err := text.ReadFile(path, maxPasswordFile)
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)),
-		maxPasswordFile+1))
-	if err != nil {
-		return "", err
-	}
-	password := strings.TrimRight(string(text), "\r\n")
-	if password == "" || len(text) > maxPasswordFile {
-		return "", fmt.Errorf("%s must hold only the password, of 1 to %d bytes", path, maxPasswordFile)
+	password := strings.TrimRight(string(data), "\r\n")
+	if password == "" {
+		return "", fmt.Errorf("%s is empty; it must hold only the password", path)
 	}
 	return password, nil
 }

@@ -82,7 +82,7 @@ func TestReloadAppliesAGoodFileAndExplainsABadOne(t *testing.T) {
 	var all sync.WaitGroup
 	for range 4 {
 		all.Go(func() {
-			if _, err := admin.Reload(t.Context(), n.Socket); err != nil {
+			if _, err := admin.Reload(t.Context(), n.Socket, false); err != nil {
 				t.Error(err)
 			}
 		})

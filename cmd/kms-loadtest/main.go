@@ -12,7 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
-	"github.com/kmsgateway/kms-gateway/loadtest"
+	"github.com/kmsgateway/kms-gateway/loadtest/bench"
+	"github.com/kmsgateway/kms-gateway/loadtest/drive"
+	"github.com/kmsgateway/kms-gateway/loadtest/report"
+	"github.com/kmsgateway/kms-gateway/loadtest/rig"
 )
 
 func main() {
@@ -34,8 +37,8 @@ func main() {
 	}
 }
 
-func outputFlags(cmd *cobra.Command) *loadtest.Output {
-	out := &loadtest.Output{Table: os.Stdout, Progress: os.Stderr}
+func outputFlags(cmd *cobra.Command) *report.Output {
+	out := &report.Output{Table: os.Stdout, Progress: os.Stderr}
 	cmd.Flags().StringVar(&out.JSON, "json", "", "also write the results to this file, as JSON")
 	cmd.Flags().StringVar(&out.Chart, "chart", "", "also draw the percentiles in this file, as SVG")
 	cmd.Flags().SortFlags = false
@@ -60,7 +63,7 @@ func runCommand() *cobra.Command {
   # Open loop: 500 pairs a second, each timed from when it was due
   kms-loadtest run --socket /tmp/kms.sock --api v1 --rate 500 --json out.json --chart out.svg`,
 	}
-	var load loadtest.Load
+	var load drive.Load
 	f, socket := cmd.Flags(), socketFlag(cmd)
 	api := f.String("api", "v2", "KMS API: v1 or v2")
 	f.IntVar(&load.Callers, "callers", 0, "most pairs in flight (default 1, or 256 with --rate)")
@@ -78,7 +81,7 @@ func runCommand() *cobra.Command {
 				load.Callers = 256
 			}
 		}
-		return loadtest.Drive(cmd.Context(), *socket, *api, load, *out)
+		return runDrive(cmd.Context(), *socket, *api, load, *out)
 	}
 	return cmd
 }
@@ -103,7 +106,7 @@ With none named, all but the last two run.
 		Example: `  kms-loadtest bench --gateway bin/kms-gateway --peer /path/to/aws-encryption-provider
   kms-loadtest bench steady --gateway bin/kms-gateway --latency 20ms --chart steady.svg`,
 	}
-	var opts loadtest.BenchOptions
+	var opts bench.Options
 	f := cmd.Flags()
 	f.StringVar(&opts.Gateway, "gateway", "kms-gateway", "the gateway's binary")
 	f.StringVar(&opts.Peer, "peer", "", "a binary of aws-encryption-provider to compare with")
@@ -127,7 +130,7 @@ With none named, all but the last two run.
 		if err != nil {
 			return err
 		}
-		return loadtest.Bench(cmd.Context(), opts, *out)
+		return runBench(cmd.Context(), opts, *out)
 	}
 	return cmd
 }
@@ -138,6 +141,6 @@ func floorCommand() *cobra.Command {
 		Example: "  kms-loadtest floor --socket /tmp/floor.sock",
 	}
 	socket := socketFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return loadtest.Floor(cmd.Context(), *socket) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return rig.ServeFloor(cmd.Context(), *socket) }
 	return cmd
 }

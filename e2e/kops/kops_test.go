@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	testdata = "../../deploy/internal/kops/testdata/"
+	testdata = "../../internal/operator/install/kops/testdata/"
 	key      = "arn:aws:kms:us-east-1:111122223333:key/1234abcd"
 	role     = "arn:aws:iam::111122223333:role/kms"
 )

@@ -53,7 +53,7 @@ keyrings:
     backends: [{name: primary, aws: {key: %q}}]
 `, r.Key.ARN))
 	r.Sh(lastRelease() + "/kms-gatewayctl manifests kubeadm --config config.yaml --cluster cluster.yaml --out last" +
-		" --image " + lastReleaseImage)
+		" --key-cache --image " + lastReleaseImage)
 	r.Sh("kms-gatewayctl manifests static-pod --config config.yaml --key-cache --out present --image " + gatewayImage())
 	c.installStaticPod("last")
 	c.Sh("install -D last/encryption-config-2-write.yaml /etc/kubernetes/encryption/config.yaml")

@@ -99,20 +99,15 @@ func (f *File) openKeyrings(l, previous *Loaded, adapt adapter) error {
 		}
 		for j, b := range k.Backends {
 			path := fmt.Sprintf("%s.backends.%d", path, j)
-			c, err := b.chosen()
+			member, c, err := b.member()
 			if err != nil {
 				return f.fault(path, err)
 			}
-			a := b.Azure
-			if a != nil && b.member(nil).Legacy != (len(a.LegacyVersions) > 0 || a.LegacyV1Version != "") {
-				return f.fault(path, errors.New("for Azure, legacy: true goes with legacyVersions or legacyV1Version; "+
-					"set both, or neither"))
-			}
-			backend, err := l.open(ring.Listen, b.Provider, adapt(b.Provider, c), previous)
+			member.Backend, err = l.open(ring.Listen, b.Provider, adapt(b.Provider, c), previous)
 			if err != nil {
 				return f.fault(path+"."+c.key, err)
 			}
-			ring.Backends = append(ring.Backends, b.member(backend))
+			ring.Backends = append(ring.Backends, member)
 		}
 		l.Keyrings = append(l.Keyrings, ring)
 	}
@@ -122,20 +117,20 @@ func (f *File) openKeyrings(l, previous *Loaded, adapt adapter) error {
 	return nil
 }
 
-// member gives an open backend the part that the file assigns to it.
-func (b Backend) member(open backends.Backend) gateway.Backend {
-	legacy := b.AWS != nil
-	if b.Legacy != nil {
-		legacy = *b.Legacy
-	}
-	return gateway.Backend{
+// member returns the part that the file assigns to a backend, and the way to make that backend.
+func (b Backend) member() (gateway.Backend, choice, error) {
+	member := gateway.Backend{
 		Name:           b.Name,
-		Backend:        open,
 		DecryptOnly:    b.DecryptOnly,
-		Legacy:         legacy,
+		Legacy:         b.Legacy != nil && *b.Legacy,
 		OnAccessDenied: policy.OnDenied(b.OnAccessDenied),
 		SettingsID:     b.settingsID(),
 	}
+	c, err := b.chosen()
+	if c.legacy != nil {
+		member.Legacy, err = c.legacy.Legacy(b.Legacy)
+	}
+	return member, c, err
 }
 
 // keyring converts all but the backends.

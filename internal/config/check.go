@@ -18,21 +18,23 @@ func (f *File) Check() error {
 }
 
 func (Provider) orAbsent(c choice) choice {
-	return choice{c.key, func() (backends.Backend, error) {
-		b, err := c.open()
+	open := c.open
+	c.open = func() (backends.Backend, error) {
+		b, err := open()
 		if errors.Is(err, errors.ErrUnsupported) {
-			return &absent{kind: c.key}, nil
+			return &absent{info: backends.Info{Type: c.key}}, nil
 		}
 		return b, err
-	}}
+	}
+	return c
 }
 
 // absent holds a backend's place while the rest is checked, and is never called.
 type absent struct {
 	backends.Backend
-	kind, key string
+	info backends.Info
 }
 
-func (a *absent) Info() backends.Info   { return backends.Info{Type: a.kind, Key: a.key} }
+func (a *absent) Info() backends.Info   { return a.info }
 func (*absent) Holds(backends.Key) bool { return false }
 func (*absent) Close() error            { return nil }

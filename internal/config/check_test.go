@@ -18,7 +18,7 @@ func TestABackendThatIsLeftOutHidesNoOtherFault(t *testing.T) {
 				return nil, errors.Join(errors.ErrUnsupported, b.Close())
 			}
 			return b, err
-		}}
+		}, c.legacy}
 	}
 	for list, want := range map[string]string{
 		hsm + "}":                 "",

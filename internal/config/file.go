@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -13,11 +12,11 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
-const maxFileSize = 1 << 20
+const maxFileSize = text.MiB
 
 // File is a config file as written, with no defaults filled in.
 type File struct {
@@ -63,12 +62,7 @@ type Backend struct {
 
 // ReadFile parses the config file at path. It opens no backend.
 func ReadFile(path string) (*File, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := text.ReadRaw(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +75,7 @@ func ReadFile(path string) (*File, error) {
 
 // Parse reads a config whose relative paths start from dir.
 func Parse(data []byte, dir string) (*File, error) {
-	if len(data) > maxFileSize {
+	if len(data) > int(maxFileSize) {
 		return nil, errors.New("the file is larger than 1 MiB, the limit for a config")
 	}
 	root, err := document(data)
@@ -103,7 +97,7 @@ func Parse(data []byte, dir string) (*File, error) {
 
 // document returns the root of the one document in data.
 func document(data []byte) (*yaml.Node, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	data, err := text.Decode(data)
 	if err != nil {
 		return nil, err
 	}

@@ -13,8 +13,7 @@ func (f *File) OpenBackends() (rings [][]gateway.Backend, faults []error) {
 	for i, k := range f.Keyrings {
 		var ring []gateway.Backend
 		for j, b := range k.Backends {
-			made := b.member(nil)
-			c, err := b.chosen()
+			made, c, err := b.member()
 			if err == nil {
 				made.Backend, err = c.open()
 			}

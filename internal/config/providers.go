@@ -49,13 +49,22 @@ func (p Provider) choices() []choice {
 type choice struct {
 	key  string
 	open func() (backends.Backend, error)
+	// legacy is nil unless the settings have a say in the backend's legacy key.
+	legacy legacyRule
+}
+
+// legacyRule is the settings of a type of backend that has a default, or a demand, for legacy.
+type legacyRule interface {
+	// Legacy returns its value, given what the file says, which may be nil.
+	Legacy(written *bool) (bool, error)
 }
 
 func choose[C any](key string, settings *C, open func(C) (backends.Backend, error)) choice {
 	if settings == nil {
 		return choice{key: key}
 	}
-	return choice{key, func() (backends.Backend, error) { return open(*settings) }}
+	rule, _ := any(settings).(legacyRule)
+	return choice{key, func() (backends.Backend, error) { return open(*settings) }, rule}
 }
 
 func (p Provider) chosen() (choice, error) {

@@ -5,10 +5,8 @@ import (
 	"strconv"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/local"
 )
-
-// LocalWarning is what the daemon says of each local backend.
-const LocalWarning = "the local backend is for trying out: whoever reads its key file reads the data"
 
 // Review is Check without what only the node can tell: it reads no key file and looks up no
 // group. It returns the warnings that the daemon would log.
@@ -30,8 +28,8 @@ func (f *File) Review() (warnings []string, err error) {
 			warnings = append(warnings, "keyring "+f.Keyrings[i].Listen+": "+warning)
 		}
 		for _, b := range k.Backends {
-			if b.Backend.Info().Type == "local" {
-				warnings = append(warnings, "backend "+b.Name+": "+LocalWarning)
+			if warning := b.Backend.Info().Warning; warning != "" {
+				warnings = append(warnings, "backend "+b.Name+": "+warning)
 			}
 		}
 	}
@@ -43,5 +41,7 @@ func (p Provider) withoutFiles(c choice) choice {
 	if p.Local == nil || p.Local.KeyFile == "" {
 		return p.orAbsent(c)
 	}
-	return choice{c.key, func() (backends.Backend, error) { return &absent{kind: c.key, key: p.Local.KeyFile}, nil }}
+	info := backends.Info{Type: c.key, Key: p.Local.KeyFile, Warning: local.Warning}
+	c.open = func() (backends.Backend, error) { return &absent{info: info}, nil }
+	return c
 }

@@ -84,7 +84,7 @@ func serve(ctx context.Context, opts Options, log *slog.Logger) (status int, err
 	wiring := gateway.Options{
 		Logger: log, LogCalls: opts.Debug, ProbeAPIVersion: opts.Flags.ProbeAPIVersion(),
 		TracerProvider: t.Tracers, MeterProvider: t.Meters, Metrics: t.Metrics,
-		OnReloadRequest: reloads.reload, OnTryReloadRequest: reloads.try,
+		OnReloadRequest: reloads.reload,
 		OnReady: func() {
 			if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
 				log.Warn("cannot tell systemd that the gateway is ready", "error", err)
@@ -131,8 +131,8 @@ func logWarnings(log *slog.Logger, cfg gateway.Config) {
 			log.Warn(warning)
 		}
 		for _, b := range k.Backends {
-			if b.Backend.Info().Type == "local" {
-				log.Warn(config.LocalWarning, "backend", b.Name)
+			if warning := b.Backend.Info().Warning; warning != "" {
+				log.Warn(warning, "backend", b.Name)
 			}
 		}
 	}

@@ -3,13 +3,15 @@ package daemon
 import (
 	"sync"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/backends"
 )
 
 // logOutLimit bounds what logging out adds to an exit, even behind a reload that hangs.
 const logOutLimit = time.Second
 
-// logOut closes the Vault backends, which revokes the tokens that they logged in for. No other
-// backend has anything to give back, and an HSM's module may still be inside a call.
+// logOut revokes the tokens that backends logged in for. It closes no backend, since an HSM's
+// module may still be inside a call.
 func (r *reloader) logOut() {
 	done := make(chan struct{})
 	go func() {
@@ -19,8 +21,8 @@ func (r *reloader) logOut() {
 		var closing sync.WaitGroup
 		for _, k := range r.current.Keyrings {
 			for _, b := range k.Backends {
-				if b.Backend.Info().Type == "vault" {
-					closing.Go(func() { _ = b.Backend.Close() }) // Failing that, the token expires.
+				if holder, ok := b.Backend.(backends.SessionHolder); ok {
+					closing.Go(holder.LogOut)
 				}
 			}
 		}

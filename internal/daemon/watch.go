@@ -55,7 +55,7 @@ func (r *reloader) watch(ctx context.Context) {
 			continue
 		}
 		// The gateway logs the outcome.
-		_ = r.reloadIf(ctx, func(current, next *config.Loaded) error {
+		_, _ = r.reloadIf(ctx, false, func(current, next *config.Loaded) error {
 			if next.Hash != file {
 				return errChangedAgain
 			}

@@ -103,7 +103,7 @@ func noHolder(header *envelope.Header) error {
 }
 
 // OpenLegacy returns the plaintext of data in the direct format, or of another plugin's.
-func (p Path) OpenLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (p Path) OpenLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	open := func(ctx context.Context, at backends.Backend) ([]byte, error) {
 		reader, ok := at.(backends.LegacyReader)
 		if !ok {

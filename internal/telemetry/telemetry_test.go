@@ -41,7 +41,7 @@ func export(t *testing.T, collector *testbed.Collector, env []string) (names []s
 		t.Error("no metric arrived")
 	}
 	for _, span := range collector.Spans() {
-		names = append(names, span.Name())
+		names = append(names, span.GetName())
 	}
 	return names
 }

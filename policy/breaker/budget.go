@@ -6,7 +6,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-// retryBudget is a token bucket that only successes refill, as in the AWS SDK.
+// retryBudget is a token bucket that only successes refill.
 // It stops retries from multiplying the load on a backend that is failing.
 type retryBudget struct{ lent atomic.Int64 }
 

@@ -4,18 +4,16 @@ package secretfile
 import (
 	"crypto/x509"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
-	maxSecret = 64 << 10
+	maxSecret = 64 * text.KiB
 	// maxRoots leaves room for a system's whole bundle.
-	maxRoots = 4 << 20
+	maxRoots = 4 * text.MiB
 )
 
 // Read returns the file's text without a byte order mark or surrounding white
@@ -28,36 +26,29 @@ func Roots(path string) (*x509.CertPool, error) {
 	if path == "" {
 		return nil, nil
 	}
-	text, err := read(path, maxRoots)
+	bundle, err := read(path, maxRoots)
 	if err != nil {
 		return nil, err
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM([]byte(text)) {
+	if !roots.AppendCertsFromPEM([]byte(bundle)) {
 		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
 	return roots, nil
 }
 
-func read(path string, maxSize int64) (string, error) {
+func read(path string, limit text.Limit) (string, error) {
 	// Opening a pipe would block past any deadline.
-	if info, err := os.Stat(path); err != nil {
-		return "", err
-	} else if !info.Mode().IsRegular() || info.Size() > maxSize {
-		return "", fmt.Errorf("%s must be a regular file of at most %d KiB", path, maxSize>>10)
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s must be a regular file", path)
 	}
-	f, err := os.Open(path)
+	data, err := text.ReadFile(path, limit)
 	if err != nil {
 		return "", err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxSize), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return "", fmt.Errorf("read %s: %w", path, err)
-	}
-	text := strings.TrimSpace(string(data))
-	if text == "" {
+	secret := strings.TrimSpace(string(data))
+	if secret == "" {
 		return "", fmt.Errorf("%s is empty", path)
 	}
-	return text, nil
+	return secret, nil
 }

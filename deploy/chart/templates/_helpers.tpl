@@ -1,6 +1,6 @@
 {{/*
 "kms-gatewayctl manifests agent" renders this file, namespace.yaml, agent.yaml and rewrapper.yaml without Helm.
-They may use only .Values, and the functions in deploy/internal/targets/chart.go.
+They may use only .Values, and the functions in internal/operator/install/targets/chart.go.
 Every value goes through toJson, so that it stays text.
 */}}
 

@@ -62,9 +62,8 @@ type location struct {
 	specimen backends.Wrapped
 	nextKey  *backends.Key
 
-	// logged is the state that was last logged, and loggedAt when.
-	logged   string
-	loggedAt time.Time
+	// logged is the state that was last logged.
+	logged string
 }
 
 func newBackend(b backends.Backend) *backend {

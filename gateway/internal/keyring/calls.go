@@ -14,8 +14,6 @@ import (
 
 const (
 	maxPlaintext = 4096
-	// directPrefix precedes the AWS blob in aws-encryption-provider's format.
-	directPrefix = "1"
 	// deadlineMargin is how early a call gives up, so that its caller has the
 	// cause 150 ms before its own deadline.
 	deadlineMargin = 180 * time.Millisecond
@@ -110,8 +108,8 @@ func (k *Keyring) Encrypt(ctx context.Context, plaintext []byte, v1 bool) (Encry
 	if message > maxMessages {
 		return Encrypted{}, s.explain("the KEK has reached its limit of messages and could not be replaced")
 	}
-	if k.memory != nil {
-		k.memory.reserve(s.kek, message)
+	if k.directories != nil {
+		k.directories.reserve(s.kek, message)
 	}
 	out := Encrypted{Ciphertext: s.key.Seal(plaintext, v1), KeyID: s.kek.header.KeyID, LacksSlot: s.lacksSlot}
 	if !v1 {
@@ -145,14 +143,15 @@ func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []by
 	if !s.admits || s.phase == Locked || (s.Direct && s.refusal != nil) {
 		return Encrypted{}, s.whyClosed()
 	}
-	out := Encrypted{Ciphertext: append([]byte(directPrefix), wrapped.Ciphertext...), KeyID: primary.Backend.Info().Key}
-	k.legacy.note(backends.Legacy{Ciphertext: out.Ciphertext, KeyID: out.KeyID})
+	writer := primary.Backend.(backends.DirectWriter) //nolint:forcetypeassert // The config has been checked.
+	out := Encrypted{Ciphertext: writer.DirectCiphertext(wrapped), KeyID: primary.Backend.Info().Key}
+	k.legacy.note(backends.Stored{Ciphertext: out.Ciphertext, KeyID: out.KeyID})
 	return out, nil
 }
 
 // Decrypt opens data in either format, or another plugin's. keyID is the
 // request's or, for an envelope that opened under KMS v1, its header's.
-func (k *Keyring) Decrypt(ctx context.Context, stored backends.Legacy) (plaintext []byte, keyID string, err error) {
+func (k *Keyring) Decrypt(ctx context.Context, stored backends.Stored) (plaintext []byte, keyID string, err error) {
 	keyID = stored.KeyID
 	if len(stored.Ciphertext) == 0 {
 		return nil, keyID, badRequest(errors.New("the ciphertext is empty"))

@@ -83,7 +83,7 @@ func TestASlotCannotPassThroughTheDirectPath(t *testing.T) {
 		sealing, n := start(t, over(b)), start(t, direct(b))
 		slot := sealing.kek().header.Slots[0].Ciphertext
 		for _, reader := range []*node{sealing, n} {
-			for _, stored := range []backends.Legacy{
+			for _, stored := range []backends.Stored{
 				{Ciphertext: append([]byte("1"), slot...)},
 				{V1: true, Ciphertext: append([]byte("1"), slot...)},
 			} {
@@ -113,7 +113,7 @@ func TestASlotCannotPassThroughAnotherWayToItsKey(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		stored := backends.Legacy{Ciphertext: append([]byte("1"), wrapped.Ciphertext...)}
+		stored := backends.Stored{Ciphertext: append([]byte("1"), wrapped.Ciphertext...)}
 		if plaintext, _, err := n.Decrypt(t.Context(), stored); !errors.Is(err, readpath.ErrSlotReplay) ||
 			plaintext != nil {
 			t.Errorf("extracting a KEK: %v", err)

@@ -73,7 +73,7 @@ func TestNoChangedByteIsAccepted(t *testing.T) {
 					for _, changed := range [][]byte{flipped, part[:i], append(bytes.Clone(part), flipped[i])} {
 						bad := [][]byte{parts[0], parts[1], parts[2]}
 						bad[p] = changed
-						stored := backends.Legacy{V1: v1, Ciphertext: bad[0], KeyID: string(bad[2])}
+						stored := backends.Stored{V1: v1, Ciphertext: bad[0], KeyID: string(bad[2])}
 						if !v1 {
 							stored.Annotations = map[string][]byte{envelope.Annotation: bad[1]}
 						}
@@ -130,7 +130,7 @@ func TestConcurrentMissesShareOneCall(t *testing.T) {
 }
 
 // underNewKEK returns what a gateway on b would write after a restart.
-func underNewKEK(t *testing.T, b *fakebackend.Backend) backends.Legacy {
+func underNewKEK(t *testing.T, b *fakebackend.Backend) backends.Stored {
 	kek := envelope.NewKEK()
 	wrapped, err := b.Wrap(t.Context(), kek.Payload(b.Type))
 	if err != nil {
@@ -140,7 +140,7 @@ func underNewKEK(t *testing.T, b *fakebackend.Backend) backends.Legacy {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return backends.Legacy{V1: true, Ciphertext: key.Seal([]byte(secret), true)}
+	return backends.Stored{V1: true, Ciphertext: key.Seal([]byte(secret), true)}
 }
 
 func TestTheCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -38,7 +38,7 @@ func slotItem(slot *ownSlot) item {
 	return sha256.Sum256(append([]byte("slot"), slot.stored().Ciphertext...))
 }
 
-func legacyItem(stored backends.Legacy) item {
+func legacyItem(stored backends.Stored) item {
 	all := fmt.Appendf(nil, "%t %q %x", stored.V1, stored.KeyID, stored.Annotations)
 	return sha256.Sum256(append(all, stored.Ciphertext...))
 }
@@ -61,7 +61,6 @@ type failures struct {
 	keys  *simplelru.LRU[string, *unreadableKey]
 	// refusalsFrom voids the refusals before it.
 	refusalsFrom time.Time
-	mentions     *simplelru.LRU[string, time.Time]
 }
 
 type failedItem struct {
@@ -81,18 +80,17 @@ func newFailures() *failures {
 	// The sizes are positive.
 	items, _ := simplelru.NewLRU[item, failedItem](maxFailedItems, nil)
 	keys, _ := simplelru.NewLRU[string, *unreadableKey](maxUnreadableKeys, nil)
-	mentions, _ := simplelru.NewLRU[string, time.Time](maxUnreadableKeys, nil)
-	return &failures{items: items, keys: keys, mentions: mentions}
+	return &failures{items: items, keys: keys}
 }
 
 // failed notes that an item under the keys of slots did not open.
 func (f *failures) failed(id item, slots []envelope.Slot, err error) {
 	cause, now := backends.AsError(err), time.Now()
 	failed := failedItem{key: keyName(slots), at: now}
-	text := printable(err.Error(), maxCause)
+	clipped := text.Clip(err.Error(), maxCause)
 	if cause.Kind != backends.Outage && !cause.BadCredentials {
 		// Only the text is kept, since err may hold on to a whole request.
-		failed.refusal = &backends.Error{Kind: cause.Kind, Err: rememberedError(text)}
+		failed.refusal = &backends.Error{Kind: cause.Kind, Err: rememberedError(clipped)}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -108,7 +106,7 @@ func (f *failures) failed(id item, slots []envelope.Slot, err error) {
 		}
 		f.keys.Add(failed.key, listed)
 	}
-	listed.Kind, listed.Cause, listed.Last = cause.Kind, text, now
+	listed.Kind, listed.Cause, listed.Last = cause.Kind, clipped, now
 	listed.Count++
 }
 
@@ -178,18 +176,6 @@ func (f *failures) list() []Unreadable {
 	return all
 }
 
-// firstMention reports whether topic has not been logged in the last minute.
-// Thousands of KEKs may be under one key.
-func (f *failures) firstMention(topic string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if at, known := f.mentions.Get(topic); known && time.Since(at) < time.Minute {
-		return false
-	}
-	f.mentions.Add(topic, time.Now())
-	return true
-}
-
 // keyName names the keys of slots, any of which would open their data.
 func keyName(slots []envelope.Slot) string {
 	var labels []string
@@ -197,22 +183,5 @@ func keyName(slots []envelope.Slot) string {
 		labels = append(labels, readpath.Label(slot))
 	}
 	slices.Sort(labels)
-	return printable(strings.Join(slices.Compact(labels), " or "), maxKeyName)
-}
-
-// printable bounds text that came with a request, and escapes what could steer
-// a terminal or start a line.
-func printable(text string, limit int) string {
-	var clean strings.Builder
-	for _, r := range text {
-		switch {
-		case clean.Len() >= limit:
-			return clean.String() + "…"
-		case strconv.IsPrint(r):
-			clean.WriteRune(r)
-		default:
-			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return clean.String()
+	return text.Clip(strings.Join(slices.Compact(labels), " or "), maxKeyName)
 }

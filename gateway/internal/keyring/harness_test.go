@@ -171,17 +171,17 @@ func wantWords(t *testing.T, err error, words ...string) {
 	}
 }
 
-func (n *node) tryWrite(v1 bool) (backends.Legacy, error) {
+func (n *node) tryWrite(v1 bool) (backends.Stored, error) {
 	ctx, cancel := context.WithTimeout(n.t.Context(), apiTimeout)
 	defer cancel()
 	out, err := n.Encrypt(ctx, []byte(secret), v1)
 	if v1 {
 		out.KeyID = ""
 	}
-	return backends.Legacy{V1: v1, Ciphertext: out.Ciphertext, KeyID: out.KeyID, Annotations: out.Annotations}, err
+	return backends.Stored{V1: v1, Ciphertext: out.Ciphertext, KeyID: out.KeyID, Annotations: out.Annotations}, err
 }
 
-func (n *node) write() backends.Legacy {
+func (n *node) write() backends.Stored {
 	n.t.Helper()
 	stored, err := n.tryWrite(false)
 	if err != nil {
@@ -191,7 +191,7 @@ func (n *node) write() backends.Legacy {
 }
 
 // read fails the test on a wrong plaintext, and returns any error.
-func (n *node) read(stored backends.Legacy) error {
+func (n *node) read(stored backends.Stored) error {
 	n.t.Helper()
 	ctx, cancel := context.WithTimeout(n.t.Context(), apiTimeout)
 	defer cancel()
@@ -202,7 +202,7 @@ func (n *node) read(stored backends.Legacy) error {
 	return err
 }
 
-func (n *node) mustRead(stored ...backends.Legacy) {
+func (n *node) mustRead(stored ...backends.Stored) {
 	n.t.Helper()
 	for _, s := range stored {
 		if err := n.read(s); err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/internal/repeats"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
@@ -33,8 +34,9 @@ type Keyring struct {
 	cache    *cache
 	failures *failures
 	legacy   *legacyKeys
-	// memory is nil without stateDir.
-	memory *memory
+	repeats  *repeats.Filter
+	// directories is nil without stateDir.
+	directories *directories
 	// openings lets concurrent misses share one call, and openingRoom bounds
 	// the memory of those calls, which may outlive their callers.
 	openings    singleflight.Group
@@ -60,12 +62,13 @@ type Keyring struct {
 func New(cfg Config, options Options) *Keyring {
 	k := &Keyring{
 		Options: options, cache: newCache(), failures: newFailures(), legacy: newLegacyKeys(),
+		repeats:     repeats.New(time.Minute),
 		openingRoom: semaphore.NewWeighted(maxOpeningBytes),
 		peerCalls:   rate.NewLimiter(peerCallsPerSecond, peerCallBurst),
 		wake:        pause.NewSignal(), reopenWake: pause.NewSignal(),
 	}
 	if options.StateDir != "" {
-		k.memory = newMemory(options, k.cache)
+		k.directories = newDirectories(options, k.cache)
 	}
 	k.active = k.newSetup(cfg)
 	k.active.decision.phase = Starting
@@ -82,7 +85,7 @@ func (k *Keyring) Run(ctx context.Context) {
 		k.advance()
 		k.reconcileBackends()
 	})
-	if k.memory != nil {
+	if k.directories != nil {
 		defer k.remember(ctx, start)()
 	}
 	start()
@@ -110,10 +113,10 @@ func (k *Keyring) remember(ctx context.Context, start func()) (stop func()) {
 	storing, stopStoring := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer ended.Raise()
-		k.recall(k.memory.read(ctx))
+		k.recall(k.directories.read(ctx))
 		recalled.Raise()
 		start()
-		k.memory.run(storing)
+		k.directories.run(storing)
 	}()
 	recalled.Wait(ctx, recallLimit)
 	return func() {
@@ -202,8 +205,8 @@ func (k *Keyring) advance() {
 	if next.key != nil && (next.key != previous.key || !next.leaseEnds.Equal(previous.leaseEnds)) {
 		k.cache.put(next.key, next.kek.lease, next.reopenInterval())
 	}
-	if k.memory != nil {
-		k.memory.keepUpWith(next)
+	if k.directories != nil {
+		k.directories.keepUpWith(next)
 	}
 	k.snapshot.Store(next)
 	close(previous.superseded)

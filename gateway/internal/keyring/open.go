@@ -25,7 +25,7 @@ const (
 	handoverMargin = 20 * time.Millisecond
 )
 
-func (k *Keyring) decryptLegacy(ctx context.Context, s *snapshot, stored backends.Legacy) ([]byte, error) {
+func (k *Keyring) decryptLegacy(ctx context.Context, s *snapshot, stored backends.Stored) ([]byte, error) {
 	item := legacyItem(stored)
 	if err := k.failures.recentRefusal(item); err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (k *Keyring) decryptLegacy(ctx context.Context, s *snapshot, stored backend
 	return plaintext, err
 }
 
-func (k *Keyring) decryptEnvelope(ctx context.Context, s *snapshot, stored backends.Legacy) ([]byte, string, error) {
+func (k *Keyring) decryptEnvelope(ctx context.Context, s *snapshot, stored backends.Stored) ([]byte, string, error) {
 	sealed, err := envelope.Split(stored.Ciphertext, stored.Annotations, stored.V1)
 	if err != nil {
 		return nil, stored.KeyID, badRequest(err)
@@ -69,7 +69,7 @@ func (k *Keyring) decryptEnvelope(ctx context.Context, s *snapshot, stored backe
 }
 
 // IsCached reports whether Decrypt would need no backend for stored.
-func (k *Keyring) IsCached(stored backends.Legacy) bool {
+func (k *Keyring) IsCached(stored backends.Stored) bool {
 	sealed, err := envelope.Split(stored.Ciphertext, stored.Annotations, stored.V1)
 	return err == nil && k.cachedKey(k.snapshot.Load(), sealed.Header) != nil
 }

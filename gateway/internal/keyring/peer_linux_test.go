@@ -12,7 +12,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
-func (n *node) openPeer(stored backends.Legacy) error {
+func (n *node) openPeer(stored backends.Stored) error {
 	sealed, err := envelope.Split(stored.Ciphertext, stored.Annotations, stored.V1)
 	testbed.Must(n.t, err)
 	return n.OpenPeerHeader(n.t.Context(), sealed.Header)
@@ -55,7 +55,7 @@ func TestPeersHeadersEvictNoKeyThatServedData(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := fakes("a")[0]
 		n := start(t, over(b))
-		served := []backends.Legacy{underNewKEK(t, b)}
+		served := []backends.Stored{underNewKEK(t, b)}
 		testbed.Must(t, n.openPeer(served[0]))
 		for range cacheSize - 2 {
 			served = append(served, underNewKEK(t, b))

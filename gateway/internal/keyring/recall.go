@@ -31,7 +31,7 @@ type recalled struct {
 }
 
 // read loads both directories, and notes what is wrong with them.
-func (m *memory) read(ctx context.Context) recalled {
+func (m *directories) read(ctx context.Context) recalled {
 	giveUp := time.Now().Add(handoverLimit)
 	claimErr := m.state.Claim()
 	for errors.Is(claimErr, store.ErrInUse) && time.Now().Before(giveUp) && pause.For(ctx, 50*time.Millisecond) {
@@ -90,7 +90,7 @@ func (k *Keyring) recall(found recalled) {
 		k.epoch = found.record.Epoch
 	}
 	found.record.Epoch = k.epoch
-	k.memory.begin(found.record)
+	k.directories.begin(found.record)
 	k.reopenWake.Raise()
 	open, known := k.cache.size()
 	k.Log.Info("remembered KEKs", "headers", known, "cached", open, "own", k.active.kek != nil)

@@ -136,10 +136,11 @@ func (k *Keyring) logHealth(backend string, l *location, err error) {
 		cause := backends.AsError(err)
 		state = cause.Kind.String() + cause.Code + cause.Cure
 	}
-	if state == l.logged && (err == nil || time.Since(l.loggedAt) < time.Minute) {
+	_, due := k.repeats.Due(backend + l.Backend().Info().Location + state)
+	if state == l.logged && (err == nil || !due) {
 		return
 	}
-	l.logged, l.loggedAt = state, time.Now()
+	l.logged = state
 	log := k.Log.With("backend", backend, "location", l.Backend().Info().Location)
 	if err == nil {
 		log.Info("backend is healthy")

@@ -151,7 +151,7 @@ func (k *Keyring) reopenRefused(s *snapshot, header *envelope.Header, err error)
 func (k *Keyring) reportDanger(s *snapshot, danger Danger, header *envelope.Header, err error) {
 	s.Observer.KeysEndangered(danger, 1)
 	key := keyName(header.Slots)
-	if !k.failures.firstMention(string(danger) + key) {
+	if _, due := k.repeats.Due(string(danger) + key); !due {
 		return
 	}
 	message := map[Danger]string{

@@ -70,8 +70,8 @@ func (k *Keyring) Report() Report {
 		r.Header = s.kek.header.Bytes()
 	}
 	r.CachedKeys, r.KnownKeys = k.cache.size()
-	if k.memory != nil {
-		r.Directories, r.RemembersSince = k.memory.report()
+	if k.directories != nil {
+		r.Directories, r.RemembersSince = k.directories.report()
 	}
 	if s.key != nil {
 		r.Slots = len(s.kek.header.Slots)

@@ -12,7 +12,7 @@ import (
 
 // simObject is an acknowledged write.
 type simObject struct {
-	backends.Legacy
+	backends.Stored
 	plaintext string
 	header    *envelope.Header
 }
@@ -108,7 +108,7 @@ func (s *simulation) read(h *simHost, o simObject) {
 func (s *simulation) decrypt(n *node, o simObject) error {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 3*time.Second)
 	defer cancel()
-	plaintext, _, err := n.Decrypt(ctx, o.Legacy)
+	plaintext, _, err := n.Decrypt(ctx, o.Stored)
 	if err == nil && string(plaintext) != o.plaintext {
 		s.failf("rule 2: read %q for %q", plaintext, o.plaintext)
 	}

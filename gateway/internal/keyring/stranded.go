@@ -11,6 +11,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 // StrandedKey is a key that data was opened under, and that a new Config leaves
@@ -47,7 +48,7 @@ func (r *Reload) findStranded(ctx context.Context) []StrandedKey {
 		mu.Lock()
 		defer mu.Unlock()
 		stranded = append(stranded, StrandedKey{
-			Key: keyName(slots), KEKs: keks, Cause: printable(err.Error(), maxCause),
+			Key: keyName(slots), KEKs: keks, Cause: text.Clip(err.Error(), maxCause),
 			Unproven: backends.AsError(err).Kind == backends.Outage,
 		})
 	}

@@ -24,7 +24,7 @@ func inBothFormats(t *testing.T, test func(t *testing.T, format func(*fakebacken
 }
 
 // writeApart returns count values that share no KEK.
-func writeApart(t *testing.T, count int, cfg Config) (all []backends.Legacy) {
+func writeApart(t *testing.T, count int, cfg Config) (all []backends.Stored) {
 	for range count {
 		writer := start(t, cfg)
 		all = append(all, writer.write())
@@ -34,7 +34,7 @@ func writeApart(t *testing.T, count int, cfg Config) (all []backends.Legacy) {
 }
 
 // readAll reads at once, and returns how many reads failed.
-func (n *node) readAll(all []backends.Legacy) (failed int) {
+func (n *node) readAll(all []backends.Stored) (failed int) {
 	var wg sync.WaitGroup
 	errs := make([]error, len(all))
 	for i, stored := range all {

@@ -36,7 +36,7 @@ func TestDataUnderAMissingKeyIsListedUntilItOpens(t *testing.T) {
 func TestTheUnreadableListIsBoundedAndEscaped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := start(t, over(fakes("a")...))
-		wantWords(t, n.read(backends.Legacy{Ciphertext: []byte("\xffKGW\x01 damaged")}), "")
+		wantWords(t, n.read(backends.Stored{Ciphertext: []byte("\xffKGW\x01 damaged")}), "")
 		n.wantAllReadable() // It is not well-formed.
 		for i := range 3 * maxUnreadableKeys {
 			foreign := fakes(strconv.Itoa(i) + "\x1b[2J\n" + strings.Repeat("x", 600))[0]
@@ -101,7 +101,7 @@ func TestTenThousandKEKsRideOutAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := fakes("a")[0]
 		n := start(t, over(b))
-		stored := make([]backends.Legacy, 10_000)
+		stored := make([]backends.Stored, 10_000)
 		for i := range stored {
 			stored[i] = underNewKEK(t, b)
 		}

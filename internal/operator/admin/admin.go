@@ -152,20 +152,15 @@ func GetStatus(ctx context.Context, socket string) (Status, error) {
 	return s, nil
 }
 
-// Reload has the gateway behind socket read its config file again.
-func Reload(ctx context.Context, socket string) (stranded []Stranded, err error) {
+// Reload has the gateway behind socket read its config file again. A dry run changes nothing.
+func Reload(ctx context.Context, socket string, dryRun bool) (stranded []Stranded, err error) {
 	err = call(ctx, socket, func(c adminpb.AdminServiceClient) error {
+		if dryRun {
+			reply, err := c.TryReload(ctx, &adminpb.TryReloadRequest{})
+			stranded = asStranded(reply.GetStranded())
+			return err
+		}
 		reply, err := c.Reload(ctx, &adminpb.ReloadRequest{})
-		stranded = asStranded(reply.GetStranded())
-		return err
-	})
-	return stranded, err
-}
-
-// TryReload answers as Reload would, and changes nothing.
-func TryReload(ctx context.Context, socket string) (stranded []Stranded, err error) {
-	err = call(ctx, socket, func(c adminpb.AdminServiceClient) error {
-		reply, err := c.TryReload(ctx, &adminpb.TryReloadRequest{})
 		stranded = asStranded(reply.GetStranded())
 		return err
 	})

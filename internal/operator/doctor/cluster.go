@@ -14,12 +14,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/encryptionfile/startup"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/kops"
 )
 
 // cluster is what the given files say. Any part may be missing.
@@ -46,7 +46,7 @@ func readCluster(o Options) (c *cluster, err error) {
 	c = &cluster{readFirst: o.ReadFirst}
 	var encryptionText []byte
 	if o.Cluster != "" {
-		spec, err := deploy.InspectKops(o.Cluster, o.EncryptionConfig)
+		spec, err := kops.Inspect(o.Cluster, o.EncryptionConfig)
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -245,7 +246,7 @@ func TestTakenPortsAndSockets(t *testing.T) {
 
 func TestKopsSpecOfTheOldGuide(t *testing.T) {
 	t.Parallel()
-	const testdata = "../../../deploy/internal/kops/testdata/"
+	const testdata = "../install/kops/testdata/"
 	data, err := os.ReadFile(testdata + "cluster.yaml")
 	testbed.Must(t, err)
 	spec := func(edits ...string) string {
@@ -267,14 +268,14 @@ func TestKopsSpecOfTheOldGuide(t *testing.T) {
 	wantFaults(t, examine(t, Options{Cluster: spec("aws-encryption-provider", "other")}), "fail kops-plugin")
 
 	// The cure that doctor names leaves no fault.
-	out, err := deploy.Generate("kops", deploy.Options{
+	out, err := install.Generate("kops", plan.Options{
 		Image:                "example/gateway:1",
 		ClusterFile:          o.Cluster,
 		EncryptionConfigFile: o.EncryptionConfig,
 	})
 	testbed.Must(t, err)
 	dir := t.TempDir()
-	testbed.Must(t, deploy.Write(dir, out))
+	testbed.Must(t, install.Write(dir, out))
 	wantFaults(t,
 		examine(t, Options{Cluster: dir + "/cluster.yaml", EncryptionConfig: dir + "/encryption-config-2-write.yaml"}),
 		"", "ok kops-roles", "ok socket-mounted", "ok socket-served", "ok liveness")

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -149,14 +150,14 @@ func TestKopsPodMountsItsFiles(t *testing.T) {
 	dir, out := keyTree(t), t.TempDir()
 	key := dir + "/keys/sub/key"
 	flag := keyFlag(t, key)
-	files, err := deploy.Generate("kops", deploy.Options{
+	files, err := install.Generate("kops", plan.Options{
 		Image:          "example/gateway:1",
 		ConfigFile:     strings.TrimPrefix(flag, "--config="),
 		ClusterFile:    kopsSpec(t, "1.34.3"),
 		MetricsAddress: "127.0.0.1:8083",
 	})
 	testbed.Must(t, err)
-	testbed.Must(t, deploy.Write(out, files))
+	testbed.Must(t, install.Write(out, files))
 	o := Options{Cluster: out + "/cluster.yaml"}
 	wantFaults(t, fileFindings(t, o), "warn file-access", "ok file-mounted "+key)
 	wantFaults(t, fileFindings(t, o, flag), "", "may read "+key)

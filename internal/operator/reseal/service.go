@@ -7,7 +7,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/apimachinery/pkg/util/wait"
 	kmsservice "k8s.io/kms/pkg/service"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
@@ -15,9 +14,7 @@ import (
 )
 
 const (
-	callLimit  = 15 * time.Second
-	firstPause = 250 * time.Millisecond
-	maxPause   = 10 * time.Second
+	callLimit = 15 * time.Second
 	// patience is how long one call is repeated while a key service throttles or is away.
 	patience = 2 * time.Minute
 )
@@ -27,17 +24,16 @@ const (
 func withPatience(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
 	invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
 ) error {
-	giveUp := time.Now().Add(patience)
-	for delay := firstPause; ; delay = min(2*delay, maxPause) {
-		callCtx, cancel := context.WithTimeout(ctx, callLimit)
-		err := invoke(callCtx, method, request, reply, conn, opts...)
-		cancel()
+	passing := func(err error) bool {
 		code := status.Code(err)
-		passing := code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.DeadlineExceeded
-		if !passing || time.Now().After(giveUp) || !pause.For(ctx, wait.Jitter(delay, 1)) {
-			return err
-		}
+		return code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.DeadlineExceeded
 	}
+	_, err := pause.Retry(ctx, patience, passing, func() (struct{}, error) {
+		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		defer cancel()
+		return struct{}{}, invoke(ctx, method, request, reply, conn, opts...)
+	})
+	return err
 }
 
 // v1Service is a plugin as the API server's KMS v1 transformer calls it: with no context.

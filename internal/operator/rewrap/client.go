@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,8 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
 
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
@@ -35,7 +36,8 @@ func (j *Job) connect() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("--kubeconfig: %w", err)
 	}
-	j.objects = dynamic.New(j.api)
+	j.objects, j.discovery = dynamic.New(j.api), discovery.NewDiscoveryClient(j.api)
+	j.discovery.UseLegacyDiscovery = true // The aggregated form lacks storageVersionHash.
 	return config.Host, nil
 }
 
@@ -49,24 +51,25 @@ type resource struct {
 // a trip through another version would lose the fields that its schema lacks.
 func (j *Job) discover(ctx context.Context, name string) (found resource, err error) {
 	gr := schema.ParseGroupResource(name)
-	root, group := "/api", metav1.APIGroup{Versions: []metav1.GroupVersionForDiscovery{{Version: "v1"}}}
-	if gr.Group != "" {
-		root = "/apis/" + gr.Group
-		group, err = getJSON[metav1.APIGroup](ctx, j.api, root)
-		if err != nil && !apierrors.IsNotFound(err) {
-			return found, err
+	served, err := persist(ctx, func() ([]*restmapper.APIGroupResources, error) {
+		return restmapper.GetAPIGroupResources(j.discovery)
+	})
+	if err != nil {
+		return found, fmt.Errorf("read the API server's resources; check the kubeconfig: %w", err)
+	}
+	group := new(restmapper.APIGroupResources)
+	for _, g := range served {
+		if g.Group.Name == gr.Group {
+			group = g
 		}
 	}
-	for _, v := range group.Versions {
-		list, err := getJSON[metav1.APIResourceList](ctx, j.api, root+"/"+v.Version)
-		if err != nil {
-			return found, err
-		}
-		i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == gr.Resource })
+	for _, v := range group.Group.Versions {
+		list := group.VersionedResources[v.Version]
+		i := slices.IndexFunc(list, func(r metav1.APIResource) bool { return r.Name == gr.Resource })
 		if i < 0 {
 			continue
 		}
-		r := list.APIResources[i]
+		r := list[i]
 		switch {
 		case !slices.Contains(r.Verbs, "list") || !slices.Contains(r.Verbs, "patch"):
 			return found, fmt.Errorf("%s cannot be listed and patched; leave it out", name)
@@ -90,32 +93,13 @@ func versionHash(group, version, kind string) string {
 	return base64.StdEncoding.EncodeToString(sum[:8])
 }
 
-func getJSON[T any](ctx context.Context, api rest.Interface, path string) (T, error) {
-	return persist(ctx, func() (value T, err error) {
-		body, err := api.Get().AbsPath(path).SetHeader("Accept", "application/json").Do(ctx).Raw()
-		if err != nil {
-			return value, fmt.Errorf("read %s from the API server: %w", path, err)
-		}
-		if json.Unmarshal(body, &value) != nil {
-			return value, fmt.Errorf("the reply for %s is not a Kubernetes API server's; check the kubeconfig", path)
-		}
-		return value, nil
-	})
-}
-
-// persist repeats a call, for 3.5 s, while the server is away or failing.
+// persist repeats a call, for 4 s, while the server is away or failing.
 func persist[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	for wait := time.Second / 2; ; wait *= 2 {
-		value, err := call()
+	passing := func(err error) bool {
 		code := statusCode(err)
-		passing := code == 0 || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
-		if err == nil || !passing || wait > 2*time.Second {
-			return value, err
-		}
-		if !pause.For(ctx, wait) {
-			return value, err
-		}
+		return code == 0 || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 	}
+	return pause.Retry(ctx, 4*time.Second, passing, call)
 }
 
 // statusCode is 0 for an error that is not the API server's answer.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -75,12 +76,13 @@ type Observer struct {
 // Job is a checked run that has yet to reach a server.
 type Job struct {
 	Options
-	api      rest.Interface
-	objects  dynamic.Interface
-	limiter  *rate.Limiter
-	state    *state
-	gateways gateways
-	provider providerWatch
+	api       rest.Interface
+	objects   dynamic.Interface
+	discovery *discovery.DiscoveryClient
+	limiter   *rate.Limiter
+	state     *state
+	gateways  gateways
+	provider  providerWatch
 	// supervisor is nil for a run by hand.
 	supervisor *Supervisor
 	observer   Observer

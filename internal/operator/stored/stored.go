@@ -47,7 +47,7 @@ type Value struct {
 	Data []byte
 
 	// Wrapped is what the API server would ask its plugin to decrypt.
-	Wrapped backends.Legacy
+	Wrapped backends.Stored
 	// Seed says that Wrapped holds the seed of data keys, and not a data key.
 	Seed bool
 	// Header and Sealed are set if Wrapped is an envelope.
@@ -136,13 +136,13 @@ func (v *Value) splitKMS() (err error) {
 			return errors.New("the KMS v1 value is truncated")
 		}
 		end := 2 + int(binary.BigEndian.Uint16(v.Data))
-		v.Wrapped, v.Data = backends.Legacy{V1: true, Ciphertext: v.Data[2:end]}, v.Data[end:]
+		v.Wrapped, v.Data = backends.Stored{V1: true, Ciphertext: v.Data[2:end]}, v.Data[end:]
 	} else {
 		var object kmsv2.EncryptedObject
 		if proto.Unmarshal(v.Data, &object) != nil || len(object.GetEncryptedDEKSource()) == 0 {
 			return errors.New("the KMS v2 value is damaged")
 		}
-		v.Wrapped = backends.Legacy{
+		v.Wrapped = backends.Stored{
 			Ciphertext:  object.GetEncryptedDEKSource(),
 			KeyID:       object.GetKeyID(),
 			Annotations: object.GetAnnotations(),

@@ -14,36 +14,29 @@ const (
 	attemptTimeout = 5 * time.Second
 	callLimit      = 3 * attemptTimeout
 	// A throttled call waits ever longer, and gives up after throttleLimit.
-	firstThrottlePause = 250 * time.Millisecond
-	maxThrottlePause   = 10 * time.Second
-	throttleLimit      = 10 * time.Minute
+	throttleLimit = 10 * time.Minute
 )
 
 // ask makes a call with the patience of a batch job: no API server waits for
 // it, and a failure is an object that is reported as lost.
 func ask[T any](ctx context.Context, b *Backend, call func(context.Context) (T, error)) (value T, err error) {
-	giveUp, wait := time.Now().Add(throttleLimit), firstThrottlePause
-	for {
+	throttled := func(err error) bool { return b.down.Load() == nil && backends.AsError(err).Throttled }
+	value, err = pause.Retry(ctx, throttleLimit, throttled, func() (none T, err error) {
 		if down := b.down.Load(); down != nil {
-			return value, *down
+			return none, *down
 		}
-		callCtx, cancel := context.WithTimeout(ctx, callLimit)
-		value, err = call(callCtx)
-		cancel()
-		if !isOutage(err) || ctx.Err() != nil {
-			return value, err
-		}
-		if !backends.AsError(err).Throttled {
-			b.checkStillUp(ctx, err)
-			return value, err
-		}
-		if time.Now().After(giveUp) {
-			b.down.Store(new(err))
-		} else if !pause.For(ctx, wait) {
-			return value, err
-		}
-		wait = min(2*wait, maxThrottlePause)
+		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		defer cancel()
+		return call(ctx)
+	})
+	switch {
+	case !isOutage(err), ctx.Err() != nil, b.down.Load() != nil:
+	case throttled(err):
+		b.down.Store(new(err))
+	default:
+		b.checkStillUp(ctx, err)
 	}
+	return value, err
 }
 
 // checkStillUp gives a backend up if no location answers, or each further object

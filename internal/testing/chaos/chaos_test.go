@@ -55,26 +55,24 @@ func TestEachRuleHasABugThatStillApplies(t *testing.T) {
 	}
 }
 
-func TestTrendsTellALeakFromASpike(t *testing.T) {
-	var samples []Sample
+func TestALeakIsToldFromASpike(t *testing.T) {
+	var spiky, leaky []Sample
 	for i := range 90 {
-		s := Sample{MiB: 30, Goroutines: 80, Descriptors: float64(10 + i)}
+		s := Sample{MiB: 30}
 		if i%7 == 0 {
-			s.Goroutines = float64(10 * i)
+			s.MiB = float64(10 * i)
 		}
-		samples = append(samples, s, Sample{Node: SteadyNode + 1, MiB: float64(10 * i)})
+		spiky = append(spiky, s, Sample{Node: SteadyNode + 1, MiB: float64(10 * i)})
+		leaky = append(leaky, Sample{MiB: 30 + float64(i)/4})
 	}
-	trends, err := Trends(samples)
-	if err != nil || len(trends) != 3 {
-		t.Fatal(trends, err)
+	if err := MemoryLeak(spiky); err != nil {
+		t.Error(err)
 	}
-	for _, trend := range trends {
-		if trend.Grew() != (trend.Name == "descriptors") {
-			t.Errorf("misjudged %+v", trend)
-		}
+	if MemoryLeak(leaky) == nil || MemoryLeak(spiky[:4]) == nil {
+		t.Error("steady growth passed, or two samples made a trend")
 	}
-	_, err = Trends(samples[:4])
-	if err == nil {
-		t.Error("two samples made a trend")
+	rest := Sample{Goroutines: 30, Descriptors: 12}
+	if Leak(rest, rest) != nil || Leak(rest, Sample{Goroutines: 31}) == nil || Leak(rest, Sample{Descriptors: 13}) == nil {
+		t.Error("one more goroutine or descriptor must be a leak, and no less")
 	}
 }

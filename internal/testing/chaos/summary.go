@@ -51,14 +51,6 @@ func Summary(h *History, v *Verdict) string {
 	for rule := Durable; rule <= Remembering; rule++ {
 		row(fmt.Sprintf("Violations of rule %d", rule), v.Violations[rule])
 	}
-	trends, err := Trends(h.Samples)
-	if err == nil {
-		out.WriteString("\n| Resource | First third | Last third | Limit | Peak on any node |\n")
-		out.WriteString("| --- | --- | --- | --- | --- |\n")
-		for _, t := range trends {
-			fmt.Fprintf(&out, "| %s | %.4g | %.4g | %.4g | %.4g |\n", t.Name, t.First, t.Last, t.Limit, t.Peak)
-		}
-	}
 	return out.String()
 }
 

@@ -161,6 +161,13 @@ func (s *Server) Close() {
 	}
 }
 
+// SetKeepAlives says whether a connection may stay open between requests.
+func (s *Server) SetKeepAlives(on bool) {
+	for _, server := range s.servers {
+		server.SetKeepAlivesEnabled(on)
+	}
+}
+
 // URL returns a service's endpoint.
 func (s *Server) URL(service Service) string { return s.urls[service] }
 

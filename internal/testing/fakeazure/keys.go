@@ -68,7 +68,7 @@ func (s *Server) Delete(name string) (undo func()) {
 
 // Legacy returns what Azure/kubernetes-kms stores for plaintext under a version
 // of a key at VaultHost, through KMS v1 or v2.
-func (s *Server) Legacy(name, version string, v1 bool, plaintext []byte) backends.Legacy {
+func (s *Server) Legacy(name, version string, v1 bool, plaintext []byte) backends.Stored {
 	var public *rsa.PublicKey
 	s.locked(func() { public = &s.key(name).versions[version].PublicKey })
 	algorithm := oaep
@@ -77,7 +77,7 @@ func (s *Server) Legacy(name, version string, v1 bool, plaintext []byte) backend
 	}
 	ciphertext, err := encrypt(public, algorithm, plaintext)
 	s.must(err)
-	stored := backends.Legacy{V1: v1, Ciphertext: base64.RawURLEncoding.AppendEncode(nil, ciphertext)}
+	stored := backends.Stored{V1: v1, Ciphertext: base64.RawURLEncoding.AppendEncode(nil, ciphertext)}
 	if !v1 {
 		sum := sha256.Sum256([]byte("https://" + VaultHost + "/keys/" + name + "/" + version))
 		stored.KeyID = hex.EncodeToString(sum[:])

@@ -16,11 +16,13 @@ import (
 	"encoding/json"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,11 +57,12 @@ type Server struct {
 	servers [serviceCount]*httptest.Server
 	closing chan struct{}
 
-	mu       sync.Mutex
-	faults   [serviceCount]Fault
-	requests [serviceCount]int
-	keys     map[string]*key
-	denied   map[string]bool
+	mu          sync.Mutex
+	faults      [serviceCount]Fault
+	connections atomic.Int32
+	requests    [serviceCount]int
+	keys        map[string]*key
+	denied      map[string]bool
 	// secrets, assertions and certificates are what the application may log in with.
 	secrets, assertions map[string]bool
 	certificates        []*x509.Certificate
@@ -80,6 +83,11 @@ func Start(t testing.TB) *Server {
 	for service, handler := range map[Service]http.Handler{Vault: s.vault(), Entra: s.entra(), Metadata: s.metadata()} {
 		server := httptest.NewUnstartedServer(s.withFaults(service, handler))
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				s.connections.Add(1)
+			}
+		}
 		s.servers[service] = server
 		if service == Metadata {
 			server.Start()
@@ -92,6 +100,9 @@ func Start(t testing.TB) *Server {
 	t.Cleanup(func() { close(s.closing) })
 	return s
 }
+
+// Connections counts the connections so far, to all services.
+func (s *Server) Connections() int { return int(s.connections.Load()) }
 
 // URL returns a service's address.
 func (s *Server) URL(service Service) string { return s.servers[service].URL }

@@ -137,8 +137,13 @@ func (b *Backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 	}
 }
 
+// DirectCiphertext implements backends.DirectWriter.
+func (*Backend) DirectCiphertext(wrapped backends.Wrapped) []byte {
+	return append([]byte("1"), wrapped.Ciphertext...)
+}
+
 // UnwrapLegacy reads the direct format.
-func (b *Backend) UnwrapLegacy(ctx context.Context, stored backends.Legacy) ([]byte, error) {
+func (b *Backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
 	out, err := b.Unwrap(ctx, backends.Wrapped{Ciphertext: bytes.TrimPrefix(stored.Ciphertext, []byte("1"))})
 	return out.Plaintext, err
 }

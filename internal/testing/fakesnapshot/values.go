@@ -97,7 +97,7 @@ func Static(t testing.TB, cipher Cipher, keyName string, key []byte) Provider {
 }
 
 // Plugin answers Encrypt. Its answer's V1 chooses the stored format.
-type Plugin func(dataKey []byte) backends.Legacy
+type Plugin func(dataKey []byte) backends.Stored
 
 // KMS is a KMS provider that writes under one data key.
 func KMS(t testing.TB, providerName string, cipher Cipher, plugin Plugin) Provider {
@@ -137,8 +137,8 @@ func Envelope(t testing.TB, v1 bool, writers ...backends.Backend) Plugin {
 	}
 	key, err := kek.Bind(envelope.KeyID(0, 0, slots), slots)
 	testbed.Must(t, err)
-	return func(dataKey []byte) backends.Legacy {
-		return backends.Legacy{
+	return func(dataKey []byte) backends.Stored {
+		return backends.Stored{
 			V1: v1, Ciphertext: key.Seal(dataKey, v1), KeyID: key.Header.KeyID,
 			Annotations: map[string][]byte{envelope.Annotation: key.Header.Bytes()},
 		}
@@ -147,9 +147,9 @@ func Envelope(t testing.TB, v1 bool, writers ...backends.Backend) Plugin {
 
 // Direct is a plugin that writes aws-encryption-provider's format.
 func Direct(t testing.TB, v1 bool, b backends.Backend) Plugin {
-	return func(dataKey []byte) backends.Legacy {
+	return func(dataKey []byte) backends.Stored {
 		wrapped, err := b.Wrap(t.Context(), dataKey)
 		testbed.Must(t, err)
-		return backends.Legacy{V1: v1, Ciphertext: append([]byte("1"), wrapped.Ciphertext...), KeyID: b.Info().Key}
+		return backends.Stored{V1: v1, Ciphertext: append([]byte("1"), wrapped.Ciphertext...), KeyID: b.Info().Key}
 	}
 }

@@ -2,8 +2,10 @@
 package layers_test
 
 import (
+	"io/fs"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -79,6 +81,31 @@ func TestImportsRunOneWay(t *testing.T) {
 			if !found {
 				t.Errorf("there is no package %s; mend this rule", from)
 			}
+		}
+	}
+}
+
+// The core asks a backend what it can do, through the optional interfaces of package backends, and never what it is.
+func TestTheCoreNamesNoVendor(t *testing.T) {
+	t.Parallel()
+	vendor := regexp.MustCompile(`(?i)aws|vault|azure|gcp|pkcs`)
+	// These name the plugin that the gateway replaces, not a key service.
+	peer := regexp.MustCompile(`aws.encryption.provider`)
+	core := "gateway policy internal/daemon internal/readpath internal/envelope internal/config/build.go"
+	root := os.DirFS("../../..")
+	for top := range strings.FieldsSeq(core) {
+		err := fs.WalkDir(root, top, func(name string, _ fs.DirEntry, err error) error {
+			if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
+				return err
+			}
+			source, err := fs.ReadFile(root, name)
+			if found := vendor.Find(peer.ReplaceAll(source, nil)); found != nil {
+				t.Errorf("%s names %s", name, found)
+			}
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
 		}
 	}
 }

@@ -1,67 +1,107 @@
 package testbed
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
-	"go.opentelemetry.io/collector/component"
-	"go.opentelemetry.io/collector/component/componenttest"
-	"go.opentelemetry.io/collector/consumer"
-	"go.opentelemetry.io/collector/pdata/pmetric"
-	"go.opentelemetry.io/collector/pdata/ptrace"
-	"go.opentelemetry.io/collector/receiver"
-	"go.opentelemetry.io/collector/receiver/otlpreceiver"
+	collectmetrics "go.opentelemetry.io/proto/otlp/collector/metrics/v1"
+	collecttraces "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
 )
 
-// Collector is the OpenTelemetry Collector's own OTLP receiver, on loopback.
+// Collector receives OTLP on loopback.
 type Collector struct {
 	grpc, http string
+	traces     received[*collecttraces.ExportTraceServiceRequest]
+	metrics    received[*collectmetrics.ExportMetricsServiceRequest]
+}
 
-	mu      sync.Mutex
-	traces  []ptrace.Traces
-	metrics []pmetric.Metrics
+// received is the requests of one signal.
+type received[Request proto.Message] struct {
+	mu       sync.Mutex
+	requests []Request
+}
+
+func (r *received[Request]) add(request Request) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.requests = append(r.requests, request)
+}
+
+func (r *received[Request]) all() []Request {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.requests)
+}
+
+func (r *received[Request]) ServeHTTP(w http.ResponseWriter, post *http.Request) {
+	var none Request
+	request, _ := none.ProtoReflect().New().Interface().(Request)
+	body, err := io.ReadAll(post.Body)
+	if err != nil || proto.Unmarshal(body, request) != nil {
+		http.Error(w, "this is not OTLP", http.StatusBadRequest)
+		return
+	}
+	r.add(request)
+}
+
+type traceService struct {
+	collecttraces.UnimplementedTraceServiceServer
+	*Collector
+}
+
+func (s traceService) Export(
+	_ context.Context, request *collecttraces.ExportTraceServiceRequest,
+) (*collecttraces.ExportTraceServiceResponse, error) {
+	s.traces.add(request)
+	return &collecttraces.ExportTraceServiceResponse{}, nil
+}
+
+type metricsService struct {
+	collectmetrics.UnimplementedMetricsServiceServer
+	*Collector
+}
+
+func (s metricsService) Export(
+	_ context.Context, request *collectmetrics.ExportMetricsServiceRequest,
+) (*collectmetrics.ExportMetricsServiceResponse, error) {
+	s.metrics.add(request)
+	return &collectmetrics.ExportMetricsServiceResponse{}, nil
 }
 
 // StartCollector receives traces and metrics over gRPC and HTTP.
 func StartCollector(t testing.TB) *Collector {
 	t.Helper()
-	c := &Collector{grpc: FreeAddress(t), http: FreeAddress(t)}
-	factory := otlpreceiver.NewFactory()
-	cfg, _ := factory.CreateDefaultConfig().(*otlpreceiver.Config)
-	cfg.Protocols.GRPC.GetOrInsertDefault().NetAddr.Endpoint = c.grpc
-	cfg.Protocols.HTTP.GetOrInsertDefault().ServerConfig.NetAddr.Endpoint = c.http
-	settings := receiver.Settings{
-		ID:                component.NewID(factory.Type()),
-		TelemetrySettings: componenttest.NewNopTelemetrySettings(),
-	}
+	c := new(Collector)
+	routes := http.NewServeMux()
+	routes.Handle("POST /v1/traces", &c.traces)
+	routes.Handle("POST /v1/metrics", &c.metrics)
+	web := httptest.NewServer(routes)
+	t.Cleanup(web.Close)
 
-	traces, err := consumer.NewTraces(func(_ context.Context, batch ptrace.Traces) error {
-		kept := ptrace.NewTraces()
-		batch.CopyTo(kept)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.traces = append(c.traces, kept)
-		return nil
-	})
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Must(t, err)
-	metrics, err := consumer.NewMetrics(func(_ context.Context, batch pmetric.Metrics) error {
-		kept := pmetric.NewMetrics()
-		batch.CopyTo(kept)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.metrics = append(c.metrics, kept)
-		return nil
-	})
-	Must(t, err)
-	_, err = factory.CreateTraces(t.Context(), settings, cfg, traces)
-	Must(t, err)
-	// Both signals share one receiver.
-	both, err := factory.CreateMetrics(t.Context(), settings, cfg, metrics)
-	Must(t, err)
-	Must(t, both.Start(t.Context(), componenttest.NewNopHost()))
-	t.Cleanup(func() { _ = both.Shutdown(context.Background()) })
+	server := grpc.NewServer()
+	collecttraces.RegisterTraceServiceServer(server, traceService{Collector: c})
+	collectmetrics.RegisterMetricsServiceServer(server, metricsService{Collector: c})
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	c.grpc, c.http = listener.Addr().String(), web.Listener.Addr().String()
 	return c
 }
 
@@ -77,77 +117,66 @@ func (c *Collector) Env(protocol string) []string {
 	}
 }
 
-// Spans returns all spans so far.
-func (c *Collector) Spans() (spans []ptrace.Span) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, batch := range c.traces {
-		for _, resource := range batch.ResourceSpans().All() {
-			for _, scope := range resource.ScopeSpans().All() {
-				for _, span := range scope.Spans().All() {
-					spans = append(spans, span)
-				}
+// Spans returns all spans so far, earliest first.
+func (c *Collector) Spans() (spans []*tracepb.Span) {
+	for _, batch := range c.traces.all() {
+		for _, resource := range batch.GetResourceSpans() {
+			for _, scope := range resource.GetScopeSpans() {
+				spans = append(spans, scope.GetSpans()...)
 			}
 		}
 	}
-	return spans
-}
-
-// Trace returns the spans of the trace of the call with that uid, earliest first.
-func (c *Collector) Trace(uid string) []ptrace.Span {
-	spans := c.Spans()
-	i := slices.IndexFunc(spans, func(s ptrace.Span) bool { return Attribute(s, "kms.uid") == uid })
-	if i < 0 {
-		return nil
-	}
-	id := spans[i].TraceID()
-	spans = slices.DeleteFunc(spans, func(s ptrace.Span) bool { return s.TraceID() != id })
-	slices.SortFunc(spans, func(a, b ptrace.Span) int {
-		return a.StartTimestamp().AsTime().Compare(b.StartTimestamp().AsTime())
+	slices.SortFunc(spans, func(a, b *tracepb.Span) int {
+		return cmp.Compare(a.GetStartTimeUnixNano(), b.GetStartTimeUnixNano())
 	})
 	return spans
 }
 
-// Attribute returns a span's attribute as text, or "".
-func Attribute(span ptrace.Span, key string) string {
-	if value, ok := span.Attributes().Get(key); ok {
-		return value.AsString()
+// Trace returns the spans of the trace of the call with that uid, earliest first.
+func (c *Collector) Trace(uid string) []*tracepb.Span {
+	spans := c.Spans()
+	i := slices.IndexFunc(spans, func(s *tracepb.Span) bool { return Attributes(s.GetAttributes())["kms.uid"] == uid })
+	if i < 0 {
+		return nil
 	}
-	return ""
+	id := spans[i].GetTraceId()
+	return slices.DeleteFunc(spans, func(s *tracepb.Span) bool { return !bytes.Equal(s.GetTraceId(), id) })
+}
+
+// Attributes returns attributes as text. The gateway's are strings and booleans.
+func Attributes(pairs []*commonpb.KeyValue) map[string]string {
+	all := map[string]string{}
+	for _, pair := range pairs {
+		all[pair.GetKey()] = pair.GetValue().GetStringValue()
+		if flag, ok := pair.GetValue().GetValue().(*commonpb.AnyValue_BoolValue); ok {
+			all[pair.GetKey()] = strconv.FormatBool(flag.BoolValue)
+		}
+	}
+	return all
 }
 
 // Metrics returns the metrics of the latest export.
-func (c *Collector) Metrics() (metrics []pmetric.Metric) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.metrics) == 0 {
+func (c *Collector) Metrics() (metrics []*metricspb.Metric) {
+	exports := c.metrics.all()
+	if len(exports) == 0 {
 		return nil
 	}
-	for _, resource := range c.metrics[len(c.metrics)-1].ResourceMetrics().All() {
-		for _, scope := range resource.ScopeMetrics().All() {
-			for _, metric := range scope.Metrics().All() {
-				metrics = append(metrics, metric)
-			}
+	for _, resource := range exports[len(exports)-1].GetResourceMetrics() {
+		for _, scope := range resource.GetScopeMetrics() {
+			metrics = append(metrics, scope.GetMetrics()...)
 		}
 	}
 	return metrics
 }
 
-// Dump returns all that was received, as JSON.
-func (c *Collector) Dump(t testing.TB) string {
-	t.Helper()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var all []byte
-	for _, batch := range c.traces {
-		text, err := new(ptrace.JSONMarshaler).MarshalTraces(batch)
-		Must(t, err)
-		all = append(all, text...)
+// Dump returns all that was received, as text.
+func (c *Collector) Dump() string {
+	var all strings.Builder
+	for _, batch := range c.traces.all() {
+		all.WriteString(prototext.Format(batch))
 	}
-	for _, batch := range c.metrics {
-		text, err := new(pmetric.JSONMarshaler).MarshalMetrics(batch)
-		Must(t, err)
-		all = append(all, text...)
+	for _, batch := range c.metrics.all() {
+		all.WriteString(prototext.Format(batch))
 	}
-	return string(all)
+	return all.String()
 }

@@ -12,9 +12,10 @@ type Keyring struct {
 	ProbeInterval  string    `json:"probeInterval,omitempty"`
 	Backends       []Backend `json:"backends"`
 	// These go to the top level of the file.
-	StateDir       string `json:"-"`
-	KeyCacheDir    string `json:"-"`
-	ReloadOnChange bool   `json:"-"`
+	AccessDeniedGrace string `json:"-"`
+	StateDir          string `json:"-"`
+	KeyCacheDir       string `json:"-"`
+	ReloadOnChange    bool   `json:"-"`
 }
 
 // Ring returns a Keyring with default settings.

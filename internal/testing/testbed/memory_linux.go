@@ -8,20 +8,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CapMemory has the kernel refuse the process more than MEMORY_CAP_MIB of
-// writable memory, if that is set, and logs its peak when the test ends. A cap
-// needs a build without the race detector or cgo, which map far more.
+// The gateway's memory, in MiB: the cap that the manual advises, and what it may have resident under any load.
+const (
+	memoryCap  = 160
+	memoryPeak = 128
+)
+
+// CapMemory has the kernel refuse the process more writable memory than the manual's cap, and checks its
+// peak when the test ends. It needs a build without the race detector or cgo, which map far more.
 func (p *Process) CapMemory() {
 	p.t.Helper()
-	pid := p.cmd.Process.Pid
-	if text := os.Getenv("MEMORY_CAP_MIB"); text != "" {
-		mib, err := strconv.ParseUint(text, 10, 32)
-		Must(p.t, err)
-		Must(p.t, unix.Prlimit(pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: mib << 20, Max: mib << 20}, nil))
-	}
+	limit := unix.Rlimit{Cur: memoryCap << 20, Max: memoryCap << 20}
+	Must(p.t, unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_DATA, &limit, nil))
 	p.t.Cleanup(func() {
-		if peak := p.MemoryMiB("VmHWM"); peak > 0 {
-			p.t.Logf("peak resident memory: %.0f MiB", peak)
+		peak := p.MemoryMiB("VmHWM")
+		p.t.Logf("peak resident memory: %.0f MiB", peak)
+		if peak == 0 || peak > memoryPeak {
+			p.t.Errorf("the process has died, or has passed %d MiB", memoryPeak)
 		}
 	})
 }

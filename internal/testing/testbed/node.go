@@ -76,6 +76,9 @@ func (n *Node) Config(k Keyring) []byte {
 	text, err := json.Marshal(listening{n.socket, k})
 	Must(n.t, err)
 	config := fmt.Appendf(nil, "version: 1\nkeyrings:\n  - %s\n", text)
+	if k.AccessDeniedGrace != "" {
+		config = fmt.Appendf(config, "accessDeniedGrace: %s\n", k.AccessDeniedGrace)
+	}
 	if k.StateDir != "" {
 		config = fmt.Appendf(config, "stateDir: %q\n", k.StateDir)
 	}

@@ -38,6 +38,8 @@ const (
 // VaultProxy stands before a Vault, counts requests and injects faults.
 type VaultProxy struct {
 	URL string
+	// SetKeepAlives says whether a connection may stay open between requests.
+	SetKeepAlives func(on bool)
 
 	mu    sync.Mutex
 	fault VaultFault
@@ -108,7 +110,7 @@ func (v *Vault) Proxy(t testing.TB) *VaultProxy {
 		server.Close()
 		transport.CloseIdleConnections()
 	})
-	p.URL = server.URL
+	p.URL, p.SetKeepAlives = server.URL, server.Config.SetKeepAlivesEnabled
 	return p
 }
 

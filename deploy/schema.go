@@ -1,9 +1,0 @@
-package deploy
-
-import _ "embed"
-
-//go:embed config.schema.json
-var configSchema string
-
-// ConfigSchema returns the JSON Schema of the gateway's config file.
-func ConfigSchema() string { return configSchema }

@@ -1,0 +1,145 @@
+package targets
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"path"
+	"regexp"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+)
+
+// maxContent is the most that Cluster API takes in a file's content.
+const maxContent = 10240
+
+// placement is a file, and its path on each machine.
+type placement struct {
+	path string
+	file plan.File
+}
+
+type secretSource struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+}
+
+// entry makes an item of the object's files. Content that cannot be in the object is added to secret.
+func (p placement) entry(secretName string, secret map[string][]byte) (fields, error) {
+	entry := fields{}
+	err := cmp.Or(set(entry, "path", p.path), set(entry, "owner", "root:root"), set(entry, "permissions", "0600"))
+	content := p.file.Data
+	// cloud-init takes its input for a Jinja template, and would expand these.
+	if regexp.MustCompile(`\{[{%#]`).Match(content) {
+		content = base64.StdEncoding.AppendEncode(nil, content)
+		err = cmp.Or(err, set(entry, "encoding", "base64"))
+	}
+	if !p.file.Secret && len(content) <= maxContent {
+		return entry, cmp.Or(err, set(entry, "content", string(content)))
+	}
+	secret[p.file.Name] = content
+	return entry, cmp.Or(err, set(entry, "contentFrom", map[string]secretSource{"secret": {secretName, p.file.Name}}))
+}
+
+// secretName changes with the files, since Cluster API replaces no machine when only a Secret changes.
+func secretName(owner string, placements []placement) string {
+	var all []byte
+	for _, p := range placements {
+		all = fmt.Appendf(all, "%s\x00%s\x00", p.file.Name, p.file.Data)
+	}
+	sum := sha256.Sum256(all)
+	return fmt.Sprintf("%s-%s-%x", owner, plan.Name, sum[:5])
+}
+
+func fileSecret(name, namespace string, data map[string][]byte) corev1.Secret {
+	return corev1.Secret{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Namespace: namespace,
+			// Without it, clusterctl move leaves the Secret behind.
+			Labels: map[string]string{"clusterctl.cluster.x-k8s.io/move": ""},
+		},
+		Immutable: new(true), Data: data,
+	}
+}
+
+func entryPath(entry fields) string {
+	var name string
+	if get(entry, "path", &name) != nil {
+		return ""
+	}
+	return path.Clean(name)
+}
+
+// inlineContent is empty for content that is in a Secret, or compressed.
+func inlineContent(entry fields) []byte {
+	var content, encoding string
+	if cmp.Or(get(entry, "content", &content), get(entry, "encoding", &encoding)) != nil {
+		return nil
+	}
+	switch encoding {
+	case "":
+		return []byte(content)
+	case "base64":
+		if data, err := base64.StdEncoding.DecodeString(content); err == nil {
+			return data
+		}
+	}
+	return nil
+}
+
+// checkOtherPlugins refuses to put the gateway beside a static pod that has its socket.
+func checkOtherPlugins(own []fields, p *plan.Plan) error {
+	for _, entry := range own {
+		name := entryPath(entry)
+		if path.Dir(name) != manifestsDir || name == podPath {
+			continue
+		}
+		for _, socket := range p.Sockets() {
+			if bytes.Contains(inlineContent(entry), []byte(socket)) {
+				return fmt.Errorf("the static pod %q uses the gateway's socket %q; remove it from files in this copy "+
+					"of --cluster, and each new machine has the gateway in its place", name, socket)
+			}
+		}
+	}
+	return nil
+}
+
+// checkPresentEncryption keeps the patches from replacing providers that the steps lack. It may add to the notes.
+func checkPresentEncryption(own []fields, at string, p *plan.Plan) error {
+	var present []byte
+	for _, entry := range own {
+		if entryPath(entry) == at {
+			present = inlineContent(entry)
+		}
+	}
+	if p.EncryptionConfigFile == "" {
+		if len(present) > 0 {
+			return fmt.Errorf("the object has a file at %q already; give its content as --encryption-config", at)
+		}
+		return nil
+	}
+	if len(present) == 0 {
+		p.Notes = append(p.Notes, fmt.Sprintf("The object does not show the content of %q, so --encryption-config "+
+			"was not compared with it. The patches write that file; no command or image may write it again.", at))
+		return nil
+	}
+	given, err := os.ReadFile(p.EncryptionConfigFile)
+	if err != nil {
+		return err
+	}
+	want, wantErr := yaml.YAMLToJSON(present)
+	got, gotErr := yaml.YAMLToJSON(given)
+	if wantErr != nil || gotErr != nil || !bytes.Equal(got, want) {
+		return fmt.Errorf("--encryption-config differs from the object's file %q; "+
+			"give that file's content, so that the cluster's data stays readable", at)
+	}
+	return nil
+}

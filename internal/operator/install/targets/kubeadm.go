@@ -1,0 +1,225 @@
+package targets
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/version"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+)
+
+const (
+	kubeadmV1beta2 = "kubeadm.k8s.io/v1beta2"
+	kubeadmV1beta3 = "kubeadm.k8s.io/v1beta3"
+	kubeadmV1beta4 = "kubeadm.k8s.io/v1beta4"
+)
+
+// fields is an object whose unknown fields pass through untouched.
+type fields map[string]json.RawMessage
+
+func get[T any](f fields, key string, value *T) error {
+	if f[key] != nil && json.Unmarshal(f[key], value) != nil {
+		return fmt.Errorf("--cluster: %s is not in the form of its apiVersion; "+
+			"check the file with kubeadm config validate", key)
+	}
+	return nil
+}
+
+func set[T any](f fields, key string, value T) (err error) {
+	f[key], err = json.Marshal(value)
+	return err
+}
+
+// Kubeadm generates a static pod and a ClusterConfiguration. kubeadm keeps the
+// latter in the cluster and applies it at each join and upgrade, unlike a patch.
+func Kubeadm(o plan.Options) (plan.Output, error) {
+	p, files, err := staticPod(o)
+	if err != nil {
+		return plan.Output{}, err
+	}
+	cluster, others, err := readKubeadm(o.ClusterFile)
+	if err != nil {
+		return plan.Output{}, err
+	}
+	if err := pinVersion(cluster, o.KubernetesVersion); err != nil {
+		return plan.Output{}, err
+	}
+	if err := wireAPIServer(cluster, p); err != nil {
+		return plan.Output{}, err
+	}
+	file, err := plan.YAMLFile("kubeadm.yaml",
+		"for kubeadm init --config; see the notes for a running cluster", cluster)
+	for _, doc := range others {
+		file.Data = fmt.Appendf(file.Data, "---\n%s\n", bytes.TrimRight(doc, "\n"))
+		// Join tokens, and the key of the uploaded certificates.
+		file.Secret = file.Secret || bytes.Contains(bytes.ToLower(doc), []byte("token")) ||
+			bytes.Contains(doc, []byte("certificateKey"))
+	}
+	if o.ClusterFile == "" {
+		p.Notes = append(p.Notes,
+			"kubeadm.yaml has kubeadm's defaults for all else. "+
+				"For a running cluster, give its ClusterConfiguration as --cluster.")
+	}
+	return plan.Output{Files: slices.Concat(files, p.Steps, []plan.File{file}), Notes: append(p.Notes,
+		"Install the config, the pod and the EncryptionConfiguration "+
+			"on each control-plane node before kubeadm init or join.",
+		"On a running cluster, run 'kubeadm init phase upload-config kubeadm --config kubeadm.yaml' once, "+
+			"then 'kubeadm upgrade node phase control-plane --etcd-upgrade=false --certificate-renewal=false' "+
+			"on each node in turn.",
+	)}, err
+}
+
+// readKubeadm returns a file's ClusterConfiguration and its other documents.
+func readKubeadm(name string) (cluster fields, others [][]byte, err error) {
+	if name == "" {
+		cluster = fields{}
+		return cluster, nil, set(cluster, "kind", "ClusterConfiguration")
+	}
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--cluster: %w", err)
+	}
+	stream := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	for {
+		doc, err := stream.Read()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		var f fields
+		var kind, api string
+		if err != nil || yaml.UnmarshalStrict(doc, &f) != nil || get(f, "kind", &kind) != nil ||
+			get(f, "apiVersion", &api) != nil {
+			return nil, nil, fmt.Errorf("--cluster: %s is not a kubeadm config in YAML; "+
+				"check it with kubeadm config validate", name)
+		}
+		switch {
+		case f == nil:
+		case kind != "ClusterConfiguration":
+			others = append(others, bytes.TrimPrefix(doc, []byte("---\n")))
+		case !slices.Contains([]string{kubeadmV1beta2, kubeadmV1beta3, kubeadmV1beta4}, api) || cluster != nil:
+			return nil, nil, errors.New("--cluster must hold one ClusterConfiguration, of v1beta2 to v1beta4; " +
+				"convert it with kubeadm config migrate")
+		default:
+			cluster = f
+		}
+	}
+	if cluster == nil {
+		return nil, nil, errors.New("--cluster holds no ClusterConfiguration; " +
+			"take it from the kubeadm-config ConfigMap in kube-system")
+	}
+	return cluster, others, nil
+}
+
+func pinVersion(cluster fields, given string) error {
+	if given == "" {
+		return nil
+	}
+	if _, err := version.ParseSemantic(given); err != nil {
+		return fmt.Errorf("--kubernetes-version must be a full version such as v1.34.3, not %q", given)
+	}
+	return set(cluster, "kubernetesVersion", given)
+}
+
+// wireAPIServer adds to a ClusterConfiguration what its API server lacks.
+func wireAPIServer(cluster fields, p *plan.Plan) error {
+	var stated, written string
+	var section fields
+	err := cmp.Or(get(cluster, "kubernetesVersion", &stated), get(cluster, "apiVersion", &written),
+		get(cluster, "apiServer", &section))
+	if err != nil {
+		return err
+	}
+	minor := kubeversion.Parse(stated)
+	format, err := kubeadmFormat(written, minor)
+	if err != nil {
+		return err
+	}
+	if minor == kubeversion.Unknown {
+		p.Notes = append(p.Notes, fmt.Sprintf("These files are for Kubernetes %s or later. "+
+			"For an older cluster, give --kubernetes-version.", kubeversion.KubeadmV1beta4))
+	}
+	if section == nil {
+		section = fields{}
+	}
+	server, err := readAPIServer(section, format)
+	if err != nil {
+		return err
+	}
+	if err := server.wire(p, minor); err != nil {
+		return err
+	}
+	where := encryptionPath
+	if server.arg(providerFlag) != where {
+		where = "the path that " + providerFlag + " names"
+	}
+	for i := range p.Steps {
+		p.Steps[i].Purpose += "; install at " + where
+	}
+	return cmp.Or(server.write(section, format), set(cluster, "apiServer", section), set(cluster, "apiVersion", format))
+}
+
+// kubeadmFormat keeps the format that a file is written in, or else chooses the newest that this kubeadm reads.
+func kubeadmFormat(written string, minor kubeversion.Minor) (string, error) {
+	newest := kubeadmV1beta2
+	if minor.Has(kubeversion.KubeadmV1beta4) {
+		newest = kubeadmV1beta4
+	} else if minor.Has(kubeversion.KubeadmV1beta3) {
+		newest = kubeadmV1beta3
+	}
+	format := cmp.Or(written, newest)
+	if format > newest {
+		return "", fmt.Errorf("--cluster is in %s, which kubeadm %s does not read; give it in %s",
+			format, minor, newest)
+	}
+	if format != newest && minor == kubeversion.Unknown {
+		return "", fmt.Errorf("--cluster is in %s and states no version, on which the API server's flags depend; "+
+			"give --kubernetes-version", format)
+	}
+	return format, nil
+}
+
+// readAPIServer reads the apiServer section, whose extraArgs is a map before v1beta4.
+func readAPIServer(section fields, format string) (*apiServer, error) {
+	s := &apiServer{}
+	if err := get(section, "extraVolumes", &s.volumes); err != nil {
+		return nil, err
+	}
+	if format == kubeadmV1beta4 {
+		return s, get(section, "extraArgs", &s.args)
+	}
+	var args map[string]string
+	if err := get(section, "extraArgs", &args); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		s.setArg(name, args[name])
+	}
+	return s, nil
+}
+
+// write is the reverse of readAPIServer.
+func (s *apiServer) write(section fields, format string) error {
+	if err := set(section, "extraVolumes", s.volumes); err != nil {
+		return err
+	}
+	if format == kubeadmV1beta4 {
+		return set(section, "extraArgs", s.args)
+	}
+	args := map[string]string{}
+	for _, arg := range s.args {
+		args[arg.Name] = arg.Value
+	}
+	return set(section, "extraArgs", args)
+}
