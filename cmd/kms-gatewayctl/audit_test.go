@@ -54,7 +54,7 @@ func TestAuditAndRecoverRefuseBadInput(t *testing.T) {
 		{"not an etcd snapshot", []string{"recover", "--snapshot", text, config}},
 		{"no Kubernetes object", []string{"recover", snapshot, config, "--etcd-prefix=/other"}},
 		{"AGE-SECRET-KEY", []string{"recover", snapshot, "--escrow-identity", text}},
-		{"not both", []string{"recover", snapshot, config, "--object=a/b", "--out", t.TempDir()}},
+		{"[object out] were all set", []string{"recover", snapshot, config, "--object=a/b", "--out", t.TempDir()}},
 		{"RESOURCE/NAMESPACE/NAME", []string{"recover", snapshot, config, "--object="}},
 	} {
 		out, problem := ctl(t, exitBadInput, c.args...)

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
-	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -55,7 +54,11 @@ func TestEveryCommandHasExamplesAndCompletesItsOutput(t *testing.T) {
 
 func TestTablesCannotSteerTheTerminal(t *testing.T) {
 	t.Parallel()
-	if got, want := text.Printable("a\x1b[2J\tb\n\u202e\xff"), "a\ufffd[2J b \ufffd\ufffd"; got != want {
+	var out strings.Builder
+	table := newTable(&out)
+	table.row("a\x1b[2J\tb\n\u202e\xff")
+	testbed.Must(t, table.w.Flush())
+	if got, want := out.String(), `a\x1b[2J b \u202e`+"\ufffd\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

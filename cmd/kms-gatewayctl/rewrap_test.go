@@ -39,7 +39,7 @@ func TestRewrapRefusesBadInput(t *testing.T) {
 		{"--kubeconfig=" + kubeconfig + "-absent", "no such file", exitBadInput},
 		{"--state=" + foreign, "left alone", exitBadInput},
 		{"--socket=" + testbed.SocketPath(t), "not started", exitFailed},
-		{"--force", "not a Kubernetes API server's", exitFailed},
+		{"--force", "check the kubeconfig", exitFailed},
 	} {
 		_, problem := ctl(t, c.status, "rewrap", "--socket=", "--kubeconfig="+kubeconfig, c.flag)
 		wantText(t, problem, c.want)

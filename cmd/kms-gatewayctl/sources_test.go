@@ -21,7 +21,7 @@ func TestTheLoginComesFromFlagsOrTheEnvironment(t *testing.T) {
 		{loginFlags{"u", ""}, "", "", "give --etcd-password-file"},
 		{loginFlags{"", file("pw")}, "", "", "needs --etcd-user"},
 		{loginFlags{"u", file("\n")}, "", "", "must hold only the password"},
-		{loginFlags{"u", file(strings.Repeat("x", 5000))}, "", "", "must hold only the password"},
+		{loginFlags{"u", file(strings.Repeat("x", 5000))}, "", "", "larger than 4 KiB"},
 	} {
 		t.Setenv("ETCDCTL_USER", test.envUser)
 		t.Setenv("ETCDCTL_PASSWORD", test.envPassword)

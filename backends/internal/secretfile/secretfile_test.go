@@ -76,7 +76,7 @@ func TestRootsTakeABundleLargerThanASecret(t *testing.T) {
 	}
 	for content, want := range map[string]string{
 		"text":                            "no PEM certificate",
-		root + strings.Repeat("#", 4<<20): "4096 KiB",
+		root + strings.Repeat("#", 4<<20): "4 MiB",
 	} {
 		if _, err := secretfile.Roots(write(t, content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

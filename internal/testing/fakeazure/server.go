@@ -84,7 +84,7 @@ func Start(t testing.TB) *Server {
 		server := httptest.NewUnstartedServer(s.withFaults(service, handler))
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
+			if state == http.StateNew && service == Vault {
 				s.connections.Add(1)
 			}
 		}
@@ -101,7 +101,7 @@ func Start(t testing.TB) *Server {
 	return s
 }
 
-// Connections counts the connections so far, to all services.
+// Connections counts the connections so far to the vault. Those of a login end with it.
 func (s *Server) Connections() int { return int(s.connections.Load()) }
 
 // URL returns a service's address.
