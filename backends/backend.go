@@ -45,6 +45,28 @@ type DirectWriter interface {
 	DirectCiphertext(wrapped Wrapped) []byte
 }
 
+// Wide is a Backend that can also open data under keys that its settings do not name, as through an alias.
+type Wide interface {
+	// Names reports, without a call, whether the configured key is, or lately was, the one with that [Key.Name].
+	Names(key string) bool
+	// UnwrapAny is [LegacyReader.UnwrapLegacy], and also returns the name of the data's key.
+	UnwrapAny(ctx context.Context, stored Stored) (plaintext []byte, key string, err error)
+}
+
+// UnwrapChecker is a Backend that can ask its service whether it may unwrap, with no ciphertext to show.
+type UnwrapChecker interface {
+	// CheckUnwrap returns the error that Unwrap would meet with a good ciphertext.
+	CheckUnwrap(ctx context.Context) error
+}
+
+// NoteTaker is a Backend that learns things which it should still know after a restart.
+type NoteTaker interface {
+	// Notes returns them, without a call. They hold no secret, and change rarely.
+	Notes() []byte
+	// Recall takes the Notes of an earlier process, before any call.
+	Recall(notes []byte)
+}
+
 // Versioned is a Backend whose service lets an operator withdraw old versions of its key.
 type Versioned interface {
 	// WarnOfVersions says, without a call, which versions must stay, or is "". It is given

@@ -183,7 +183,7 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		text := strings.Replace(sound, c.from, c.to, 1)
 		f, err := config.Parse([]byte(text), "/")
 		if err == nil {
-			_, err = f.Review()
+			_, _, err = f.Review()
 		}
 		if fault := schemaFault(t, text); (fault == nil) != c.good || (err == nil) != c.good {
 			t.Errorf("%s: the schema says %v, and the loader %v", text, fault, err)

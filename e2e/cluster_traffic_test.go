@@ -75,7 +75,7 @@ func (tr *fleetTraffic) round(m *member, n int) error {
 // sendTraffic puts a member in service. Any request that then fails, fails the test; none is retried.
 func (f *fleet) sendTraffic(m *member) {
 	tr := &f.traffic
-	ctx, stop := context.WithCancel(f.t.Context())
+	ctx, stop := context.WithCancel(f.t.Context()) //nolint:gosec // endTraffic calls it.
 	tr.stop = append(tr.stop, stop)
 	f.t.Cleanup(f.endTraffic)
 	m.setInService(true)

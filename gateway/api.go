@@ -21,6 +21,7 @@ type v2Service struct {
 
 func (s *v2Service) Status(ctx context.Context, _ *v2.StatusRequest) (*v2.StatusResponse, error) {
 	s.callers.noteStatus()
+	s.noteServer(ctx, false)
 	in := s.active.Load()
 	state, err := in.ring.Status(ctx)
 	if err != nil {
@@ -38,6 +39,7 @@ func (s *v2Service) Encrypt(ctx context.Context, req *v2.EncryptRequest) (*v2.En
 	if err != nil {
 		return nil, err
 	}
+	s.noteServer(ctx, true)
 	return &v2.EncryptResponse{Ciphertext: out.Ciphertext, KeyId: out.KeyID, Annotations: out.Annotations}, nil
 }
 
@@ -72,10 +74,11 @@ type v1Service struct {
 const v1Version = "v1beta1"
 
 //nolint:staticcheck // KMS v1 is deprecated, and clusters still store it.
-func (s *v1Service) Version(_ context.Context, req *v1beta1.VersionRequest) (*v1beta1.VersionResponse, error) {
+func (s *v1Service) Version(ctx context.Context, req *v1beta1.VersionRequest) (*v1beta1.VersionResponse, error) {
 	if err := checkV1(req.GetVersion()); err != nil {
 		return nil, err
 	}
+	s.noteServer(ctx, true)
 	return &v1beta1.VersionResponse{
 		Version: v1Version, RuntimeName: instrumentation, RuntimeVersion: buildinfo.Version(),
 	}, nil

@@ -48,7 +48,7 @@ func (c *callers) describe() *adminpb.Callers {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return &adminpb.Callers{
-		StatusTime: timestamp(c.statusAt), V1Time: timestamp(c.v1At),
+		StatusTime: adminpb.Time(c.statusAt), V1Time: adminpb.Time(c.v1At),
 		SeedHeader: c.seed.Annotations[envelope.Annotation], SeedKeyId: c.seed.KeyID, Seeds: c.seeds,
 		EncryptError: errorText(c.encryptErr), EncryptFailures: c.failures,
 	}

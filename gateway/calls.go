@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -183,7 +184,7 @@ func clip(s string) string {
 	if len(s) <= limit {
 		return s
 	}
-	return validText(s[:limit])
+	return strings.ToValidUTF8(s[:limit], "")
 }
 
 // incoming reads a trace context from a call's metadata without copying it all.

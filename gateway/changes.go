@@ -6,18 +6,19 @@ import (
 	"slices"
 
 	"github.com/kmsgateway/kms-gateway/internal/backendkey"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // change is one thing that a reload does to a backend.
 type change struct {
 	what    string
-	backend Backend
+	backend policy.Member
 }
 
 // changesOf compares two lists of backends. One with a new key counts as removed and added.
-func changesOf(before, after []Backend) (changes []change) {
-	find := func(among []Backend, b Backend) int {
-		return slices.IndexFunc(among, func(other Backend) bool {
+func changesOf(before, after []policy.Member) (changes []change) {
+	find := func(among []policy.Member, b policy.Member) int {
+		return slices.IndexFunc(among, func(other policy.Member) bool {
 			return b.Name == other.Name && backendkey.Same(b.Backend, other.Backend)
 		})
 	}
@@ -31,6 +32,8 @@ func changesOf(before, after []Backend) (changes []change) {
 		switch {
 		case i < 0:
 			changes = append(changes, change{"added", b})
+		case before[i].Retired != b.Retired:
+			changes = append(changes, change{"retired changed", b})
 		case before[i].DecryptOnly != b.DecryptOnly:
 			changes = append(changes, change{"decryptOnly changed", b})
 		case before[i].SettingsID != b.SettingsID, before[i].OnAccessDenied != b.OnAccessDenied,

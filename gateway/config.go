@@ -14,7 +14,6 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
@@ -30,22 +29,14 @@ type Config struct {
 	AccessDeniedGrace time.Duration
 	// StateDir, if set, is where headers are remembered across restarts.
 	StateDir string
+	// StateDirIsDefault lets the gateway do without one that it cannot write.
+	StateDirIsDefault bool
 	// KeyCacheDir, if set, is a tmpfs where KEKs outlive the process. It needs StateDir.
 	KeyCacheDir string
-	// Hash names this Config in the admin service, so that nodes can be compared.
-	Hash     string
-	Keyrings []Keyring
+	// File is the config file, if there is one, and Hash names what it says, so that nodes can be compared.
+	File, Hash string
+	Keyrings   []Keyring
 }
-
-// Format is how a keyring stores data. Both formats are always read.
-type Format string
-
-const (
-	// Envelope encrypts locally, under a key that any one backend can unwrap.
-	Envelope Format = "envelope"
-	// Direct sends each call to the backend, and stores what aws-encryption-provider does.
-	Direct Format = "direct"
-)
 
 // Keyring is one socket and the backends behind it.
 type Keyring struct {
@@ -53,14 +44,9 @@ type Keyring struct {
 	Listen string
 	Socket Socket
 
-	Format        Format
-	MinBackends   int
-	OutageLease   time.Duration
-	Generation    uint64
-	StatusVersion string
-	Policy        policy.Settings
+	policy.Terms
 	// Backends is in order of preference.
-	Backends []Backend
+	Backends []policy.Member
 }
 
 // Socket says who may connect to a keyring.
@@ -69,21 +55,6 @@ type Socket struct {
 	// Group is a group's name or number.
 	Group       string
 	AllowedUIDs []uint32
-}
-
-// Backend is a backend and its part in a keyring.
-type Backend struct {
-	// Name labels logs and metrics. It is never stored.
-	Name string
-	// Backend must be comparable, as a pointer is. The gateway does not close it.
-	Backend     backends.Backend
-	DecryptOnly bool
-	// Legacy offers the backend any ciphertext that is not an envelope.
-	Legacy         bool
-	OnAccessDenied policy.OnDenied
-	// SettingsID should change whenever the settings behind Backend do, and hold no
-	// secret. A KEK from KeyCacheDir is written under only while it stays the same.
-	SettingsID string
 }
 
 // Options connect a gateway to its process. All are optional.
@@ -104,7 +75,7 @@ type Options struct {
 	// has ended, whatever it found.
 	OnReady func()
 	// OnReloadRequest answers the admin service, as a rule by calling [Gateway.Reload]. Calls may overlap.
-	OnReloadRequest func(ctx context.Context, dryRun bool) ([]StrandedKey, error)
+	OnReloadRequest func(ctx context.Context, dryRun bool) error
 }
 
 func (c Config) withDefaults() Config {
@@ -115,25 +86,10 @@ func (c Config) withDefaults() Config {
 		// Take the address as an EncryptionConfiguration spells it, too.
 		k.Listen = kmsclient.Address(k.Listen)
 		k.Socket.Mode = cmp.Or(k.Socket.Mode, 0o600)
-		k.Format, k.MinBackends = cmp.Or(k.Format, Envelope), cmp.Or(k.MinBackends, 1)
-		k.OutageLease, k.StatusVersion = cmp.Or(k.OutageLease, 24*time.Hour), cmp.Or(k.StatusVersion, "v2beta1")
-		k.Policy = k.Policy.WithDefaults()
-		k.Backends = slices.Clone(k.Backends)
-		// The primary is the first backend that writes and reads.
-		byDefault := policy.Exit
-		for j := range k.Backends {
-			b := &k.Backends[j]
-			b.OnAccessDenied = cmp.Or(b.OnAccessDenied, byDefault)
-			if b.Backend != nil && b.protects() {
-				byDefault = policy.Failover
-			}
-		}
+		k.Terms, k.Backends = k.WithDefaults(), policy.WithPolicies(k.Backends)
 	}
 	return c
 }
-
-// protects reports whether b counts toward MinBackends.
-func (b Backend) protects() bool { return !b.DecryptOnly && !b.Backend.Info().WrapOnly }
 
 // gid returns -1 if no group is set.
 func (s Socket) gid() (int, error) {

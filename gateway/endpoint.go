@@ -24,6 +24,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/socket"
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/repeats"
 )
@@ -51,6 +52,7 @@ type endpoint struct {
 	active  atomic.Pointer[instance]
 	repeats *repeats.Filter
 	callers callers
+	servers servers
 	// listenFailure is behind listenErr.
 	listenFailure atomic.Pointer[error]
 }
@@ -71,6 +73,7 @@ func (e *endpoint) open(ctx context.Context, background *sync.WaitGroup) (net.Li
 	if err != nil {
 		return nil, err
 	}
+	kmsclient.ForgetExit(e.listen)
 	background.Go(func() { e.keepListening(ctx, listener) })
 	return flood.Listener(listener, func() {
 		e.warnRarely("closed a connection to stay within the limit", "limit", flood.MaxConnections)

@@ -18,6 +18,8 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
 
@@ -26,6 +28,10 @@ const instrumentation = "kms-gateway"
 // ErrAccessDenied is in the chain of the error with which Run ends after a
 // confirmed denial. So is the [*backends.Error] that describes it.
 var ErrAccessDenied = errors.New("access denied")
+
+// ErrKeysLost is in the chain of the error with which Run ends if the Config
+// cannot open what this node last wrote.
+var ErrKeysLost = keyring.ErrKeysLost
 
 // Gateway serves one Config at a time.
 type Gateway struct {
@@ -37,10 +43,10 @@ type Gateway struct {
 	endpoints []*endpoint
 	limits    flood.Limits
 	// changed is raised whenever a keyring has made a decision.
-	changed    pause.Signal
-	reloads    chan reloadRequest
-	lastReload atomic.Pointer[reloadOutcome]
-	stopped    chan struct{}
+	changed   pause.Signal
+	reloading sync.Mutex
+	// refusal is the alarm for the latest reload, or nil if that was taken.
+	refusal atomic.Pointer[adminpb.Alarm]
 }
 
 // New checks cfg and returns a gateway that has opened nothing yet.
@@ -52,10 +58,9 @@ func New(cfg Config, opts Options) (*Gateway, error) {
 	opts.ProbeAPIVersion = cmp.Or(opts.ProbeAPIVersion, "v1")
 	g := &Gateway{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), tracer: tracenoop.Tracer{},
-		changed: pause.NewSignal(), reloads: make(chan reloadRequest), stopped: make(chan struct{}),
+		changed: pause.NewSignal(),
 	}
 	g.cfg.Store(&cfg)
-	g.lastReload.Store(new(reloadOutcome))
 	if opts.TracerProvider != nil {
 		g.tracer = opts.TracerProvider.Tracer(instrumentation)
 	}
@@ -76,15 +81,14 @@ func New(cfg Config, opts Options) (*Gateway, error) {
 }
 
 // Run serves until ctx is done, drains, and returns nil. It also ends, with an
-// error, if a socket cannot be served or a denial calls for an exit. It may be
-// called once.
+// error, if a socket cannot be served, the keys are lost or a denial calls for an
+// exit. It may be called once.
 func (g *Gateway) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	// Keyrings outlive ctx so that they can serve the calls that are draining.
 	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
 	defer endLife()
-	defer close(g.stopped)
 
 	listeners := make([]net.Listener, len(g.endpoints))
 	for i, e := range g.endpoints {
@@ -95,11 +99,15 @@ func (g *Gateway) Run(ctx context.Context) error {
 		}
 		defer listeners[i].Close()
 	}
-	failed := make(chan error, len(g.endpoints))
+	failed := make(chan error, 2*len(g.endpoints))
 	var draining sync.WaitGroup
 	defer draining.Wait()
 	for i, e := range g.endpoints {
-		background.Go(func() { e.active.Load().ring.Run(life) })
+		background.Go(func() {
+			if err := e.active.Load().ring.Run(life); err != nil {
+				failed <- err
+			}
+		})
 		background.Go(func() { e.warnAhead(life) })
 		server := e.newServer()
 		defer draining.Go(func() { drain(server) })
@@ -108,7 +116,6 @@ func (g *Gateway) Run(ctx context.Context) error {
 	}
 	background.Go(func() { g.announce(life) })
 	background.Go(func() { g.serveHTTP(life) })
-	background.Go(func() { g.serveReloads(life) })
 
 	for {
 		select {

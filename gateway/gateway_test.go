@@ -18,6 +18,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 type logBuffer struct {
@@ -48,7 +49,7 @@ func embedWith(t *testing.T, b backends.Backend, options gateway.Options) (v2.Ke
 	listen, logs := "/tmp/kgw-"+rand.Text(), new(logBuffer)
 	options.Logger = slog.New(slog.NewJSONHandler(logs, nil))
 	g, err := gateway.New(gateway.Config{Keyrings: []gateway.Keyring{{
-		Listen: listen, Backends: []gateway.Backend{{Name: "only", Backend: b, Legacy: true}},
+		Listen: listen, Backends: []policy.Member{{Name: "only", Backend: b, Legacy: true}},
 	}}}, options)
 	if err != nil {
 		t.Fatal(err)

@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
 
@@ -69,15 +71,12 @@ func (g *Gateway) health(verbose bool) (code int, text string) {
 	code, text = http.StatusOK, "OK"
 	var details strings.Builder
 	for _, e := range g.endpoints {
-		report := e.active.Load().ring.Report()
-		if err := e.listenErr(); err != nil {
-			report.Err = err
-		}
-		if report.Err != nil {
+		report := e.report()
+		if report.Error != nil {
 			code, text = http.StatusInternalServerError, "NOT OK"
 		}
 		if verbose || !allIsWell(report) {
-			describe(&details, e.listen, report)
+			describe(&details, report)
 		}
 	}
 	if details.Len() > 0 {
@@ -86,60 +85,49 @@ func (g *Gateway) health(verbose bool) (code int, text string) {
 	return code, text
 }
 
-func allIsWell(r keyring.Report) bool {
-	for _, b := range r.Backends {
-		for _, l := range b.Locations {
-			if l.Err != nil {
-				return false
-			}
-		}
-	}
-	for _, d := range r.Directories {
-		if d.Problem != nil {
-			return false
-		}
-	}
-	return r.Err == nil && r.Phase == keyring.Serving && r.Pending == "" && len(r.Unreadable) == 0
-}
-
-func describe(w io.Writer, listen string, r keyring.Report) {
-	fmt.Fprintf(w, "keyring %s: %s", listen, r.Phase)
-	switch {
-	case r.Err != nil:
-		fmt.Fprintf(w, ": %v\n", r.Err)
-	case r.Direct:
-		fmt.Fprintf(w, ", key_id %s\n", r.KeyID)
-	default:
-		fmt.Fprintf(w, ", key_id %s, %d of %d slots, lease left %v\n",
-			r.KeyID, r.Slots, r.WantSlots, r.LeaseLeft.Round(time.Second))
-	}
-	if r.Pending != "" {
-		fmt.Fprintf(w, "  pending: %s\n", r.Pending)
-	}
-	for _, b := range r.Backends {
-		for _, l := range b.Locations {
-			state := "ok"
-			if !b.Probed {
-				state = "not probed"
-			} else if l.Err != nil {
-				state = fmt.Sprintf("%s: %v", backendResult(l.Err), l.Err)
-			}
-			place := strings.TrimSpace(l.Info.Type + " " + l.Info.Location)
-			fmt.Fprintf(w, "  backend %s (%s), breaker %s: %s\n", b.Name, place, l.Breaker, state)
-		}
-	}
-	for _, d := range r.Directories {
-		fmt.Fprintf(w, "  %s %s: %s\n", d.Setting, d.Path, cmp.Or(errorText(d.Problem), "ok"))
-	}
-	for _, u := range r.Unreadable {
-		fmt.Fprintf(w, "  unreadable: %s, %d times, last at %s: %s\n",
-			u.Key, u.Count, u.Last.UTC().Format(time.RFC3339), u.Cause)
-	}
-}
-
 func writeText(w http.ResponseWriter, code int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
 	_, _ = io.WriteString(w, text)
+}
+
+func allIsWell(r *adminpb.GetStatusResponse) bool {
+	failing := slices.ContainsFunc(r.GetBackends(), func(b *adminpb.Backend) bool { return b.Problem != nil })
+	broken := slices.ContainsFunc(r.GetDirectories(), func(d *adminpb.Directory) bool { return d.Problem != nil })
+	return !failing && !broken && len(r.Faults()) == 0 && r.GetPhase() == string(keyring.Serving) && r.Pending == nil
+}
+
+func describe(w io.Writer, r *adminpb.GetStatusResponse) {
+	fmt.Fprintf(w, "keyring %s: %s", r.GetListen(), r.GetPhase())
+	switch {
+	case r.Error != nil:
+		fmt.Fprintf(w, ": %s\n", r.GetError())
+	case r.GetConfiguredSlots() == 0:
+		fmt.Fprintf(w, ", key_id %s\n", r.GetKeyId())
+	default:
+		fmt.Fprintf(w, ", key_id %s, %d of %d slots, lease left %v\n",
+			r.GetKeyId(), r.GetSlots(), r.GetConfiguredSlots(), r.GetLeaseLeft().AsDuration().Round(time.Second))
+	}
+	if r.Pending != nil {
+		fmt.Fprintf(w, "  pending: %s\n", r.GetPending())
+	}
+	for _, alarm := range r.GetAlarms() {
+		fmt.Fprintf(w, "  alarm %s: %s\n", alarm.GetKind(), alarm.GetMessage())
+	}
+	for _, b := range r.GetBackends() {
+		state := strings.ReplaceAll(b.GetHealth(), adminpb.NotProbed, "not probed")
+		if b.Problem != nil {
+			state += ": " + b.GetProblem()
+		}
+		place := strings.TrimSpace(b.GetType() + " " + b.GetLocation())
+		fmt.Fprintf(w, "  backend %s (%s), breaker %s: %s\n", b.GetName(), place, b.GetBreaker(), state)
+	}
+	for _, d := range r.GetDirectories() {
+		fmt.Fprintf(w, "  %s %s: %s\n", d.GetSetting(), d.GetPath(), cmp.Or(d.GetProblem(), "ok"))
+	}
+	for _, u := range r.GetUnreadable() {
+		fmt.Fprintf(w, "  unreadable: %s, %d times, last at %s: %s\n",
+			u.GetKey(), u.GetCount(), u.GetLastTime().AsTime().Format(time.RFC3339), u.GetCause())
+	}
 }

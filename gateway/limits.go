@@ -19,6 +19,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // annotationOverhead is about what a map entry takes beyond its text.
@@ -150,7 +151,7 @@ func (e *endpoint) priority(request proto.Message) flood.Priority {
 	var cached bool
 	switch req := request.(type) {
 	case *v1beta1.EncryptRequest, *v2.EncryptRequest:
-		cached = e.active.Load().cfg.Format != Direct
+		cached = e.active.Load().cfg.Format != policy.Direct
 	case *v1beta1.DecryptRequest:
 		cached = e.active.Load().ring.IsCached(storedV1(req.GetCipher()))
 	case *v2.DecryptRequest:

@@ -8,7 +8,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
@@ -146,7 +145,7 @@ func (k *keyringMetrics) Attempt(ctx context.Context, backend string, a breaker.
 	key := attemptKey{backend, a.Location, a.Operation, a.Probe}
 	labels := k.attempt[key]
 	if labels == nil || a.Err != nil {
-		labels = k.attemptLabels(key, backendResult(a.Err))
+		labels = k.attemptLabels(key, breaker.Result(a.Err))
 	}
 	k.attempts.Record(ctx, a.Duration.Seconds(), labels...)
 	if a.Probe {
@@ -158,7 +157,7 @@ func (k *keyringMetrics) Attempt(ctx context.Context, backend string, a breaker.
 func (k *keyringMetrics) Probe(backend, location string, err error) {
 	k.probes.Add(context.Background(), 1, metric.WithAttributes(k.keyring,
 		attribute.String("backend", backend), attribute.String("location", location),
-		attribute.String("result", backendResult(err))))
+		attribute.String("result", breaker.Result(err))))
 }
 
 // SlotLost implements keyring.Observer.
@@ -170,16 +169,4 @@ func (k *keyringMetrics) SlotLost(backend string) {
 func (k *keyringMetrics) KeysEndangered(cause keyring.Danger, keks int) {
 	labels := metric.WithAttributes(k.keyring, attribute.String("cause", string(cause)))
 	k.keysEndangered.Add(context.Background(), int64(keks), labels)
-}
-
-func backendResult(err error) string {
-	switch {
-	case err == nil:
-		return resultOK
-	case errors.Is(err, context.Canceled):
-		return "canceled"
-	case backends.AsError(err).Throttled:
-		return "throttled"
-	}
-	return backends.AsError(err).Kind.String()
 }

@@ -11,7 +11,9 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // gauges are read from the keyrings' reports at each collection.
@@ -20,7 +22,7 @@ type gauges struct {
 
 	phase, ready, locked, key, slots, wanted, lease, cached, unreadable, directory metric.Float64ObservableGauge
 
-	up, breaker, hasSlot, expiry, tokenEnding metric.Float64ObservableGauge
+	alarm, holder, up, breaker, hasSlot, expiry, tokenEnding metric.Float64ObservableGauge
 }
 
 func (g *Gateway) observeState(meter metric.Meter) error {
@@ -36,7 +38,9 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 		reloadRefused: gauge("last_reload_refused", "1 if the latest reload was refused."),
 		phase:         gauge("keyring_phase", "1 for the phase that the keyring is in, and 0 for the others."),
 		directory:     gauge("directory_usable", "1 if stateDir or keyCacheDir can be used."),
-		unreadable:    gauge("unreadable_keys", "Keys under which well-formed data has failed to open."),
+		unreadable:    gauge("unreadable_keys", "Keys under which data has failed to open."),
+		alarm:         gauge("alarm", "1 while the keyring has a fault of this kind, which needs an operator."),
+		holder:        gauge("key_holder_info", "1 for each key that gets a slot of, or encrypts, what is written."),
 		ready:         gauge("keyring_ready", "1 if the keyring can serve."),
 		locked:        gauge("keyring_locked", "1 if a denial or an unusable key has locked the keyring."),
 		key:           gauge("key_info", "1, with the current key_id as a label."),
@@ -55,10 +59,10 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 	started, version := float64(time.Now().UnixMilli())/1000, attribute.String("version", buildinfo.Version())
 	_, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		o.ObserveFloat64(state.started, started, metric.WithAttributes(version))
-		o.ObserveFloat64(state.reloadRefused, oneIf(g.lastReload.Load().err != nil))
+		o.ObserveFloat64(state.reloadRefused, oneIf(g.refusal.Load() != nil))
 		for _, e := range g.endpoints {
 			in, ring := e.active.Load(), attribute.String("keyring", e.listen)
-			state.observe(o, ring, in.ring.Report())
+			state.observe(o, ring, e.report())
 			state.observeTokens(o, ring, in.cfg.Backends)
 		}
 		return nil
@@ -66,50 +70,7 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 	return errors.Join(append(errs, err)...)
 }
 
-func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r keyring.Report) {
-	labels := metric.WithAttributes(ring)
-	o.ObserveFloat64(g.ready, oneIf(r.Err == nil), labels)
-	o.ObserveFloat64(g.locked, oneIf(r.Phase == keyring.Locked), labels)
-	for _, phase := range keyring.Phases() {
-		withPhase := metric.WithAttributes(ring, attribute.String("phase", string(phase)))
-		o.ObserveFloat64(g.phase, oneIf(r.Phase == phase), withPhase)
-	}
-	o.ObserveFloat64(g.unreadable, float64(len(r.Unreadable)), labels)
-	o.ObserveFloat64(g.cached, float64(r.CachedKeys), labels)
-	for _, d := range r.Directories {
-		withDirectory := metric.WithAttributes(ring, attribute.String("directory", d.Setting))
-		o.ObserveFloat64(g.directory, oneIf(d.Problem == nil), withDirectory)
-	}
-	if r.KeyID != "" {
-		o.ObserveFloat64(g.key, 1, metric.WithAttributes(ring, attribute.String("key_id", r.KeyID)))
-	}
-	if !r.Direct {
-		o.ObserveFloat64(g.slots, float64(r.Slots), labels)
-		o.ObserveFloat64(g.wanted, float64(r.WantSlots), labels)
-	}
-	if r.Slots > 0 {
-		o.ObserveFloat64(g.lease, r.LeaseLeft.Seconds(), labels)
-	}
-	for _, b := range r.Backends {
-		name := attribute.String("backend", b.Name)
-		if b.Probed && !r.Direct {
-			o.ObserveFloat64(g.hasSlot, oneIf(b.HasSlot), metric.WithAttributes(ring, name))
-		}
-		for _, l := range b.Locations {
-			labels := metric.WithAttributes(ring, name, attribute.String("location", l.Info.Location))
-			state := slices.Index([]string{"closed", "half-open", "open"}, l.Breaker)
-			o.ObserveFloat64(g.breaker, float64(state), labels)
-			if b.Probed {
-				o.ObserveFloat64(g.up, oneIf(l.Err == nil), labels)
-			}
-			if expiry := l.Info.CredentialExpiry; !expiry.IsZero() {
-				o.ObserveFloat64(g.expiry, float64(expiry.Unix()), labels)
-			}
-		}
-	}
-}
-
-func (g *gauges) observeTokens(o metric.Observer, ring attribute.KeyValue, all []Backend) {
+func (g *gauges) observeTokens(o metric.Observer, ring attribute.KeyValue, all []policy.Member) {
 	for _, b := range all {
 		if holder, ok := b.Backend.(backends.TokenHolder); ok {
 			labels := metric.WithAttributes(ring, attribute.String("backend", b.Name))
@@ -123,4 +84,52 @@ func oneIf(b bool) float64 {
 		return 1
 	}
 	return 0
+}
+
+func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r *adminpb.GetStatusResponse) {
+	set := func(gauge metric.Float64ObservableGauge, value float64, labels ...attribute.KeyValue) {
+		o.ObserveFloat64(gauge, value, metric.WithAttributes(append(labels, ring)...))
+	}
+	set(g.ready, oneIf(r.Error == nil))
+	set(g.locked, oneIf(r.GetLocked()))
+	for _, phase := range keyring.Phases() {
+		set(g.phase, oneIf(r.GetPhase() == string(phase)), attribute.String("phase", string(phase)))
+	}
+	for _, kind := range keyring.Alarms() {
+		raised := slices.ContainsFunc(r.GetAlarms(), func(a *adminpb.Alarm) bool { return a.GetKind() == string(kind) })
+		set(g.alarm, oneIf(raised), attribute.String("kind", string(kind)))
+	}
+	set(g.unreadable, float64(len(r.GetUnreadable())))
+	set(g.cached, float64(r.GetCachedKeys()))
+	for _, d := range r.GetDirectories() {
+		set(g.directory, oneIf(d.Problem == nil), attribute.String("directory", d.GetSetting()))
+	}
+	if r.GetKeyId() != "" {
+		set(g.key, 1, attribute.String("key_id", r.GetKeyId()))
+	}
+	envelope := r.GetConfiguredSlots() > 0
+	if envelope {
+		set(g.slots, float64(r.GetSlots()))
+		set(g.wanted, float64(r.GetConfiguredSlots()))
+	}
+	if r.GetSlots() > 0 {
+		set(g.lease, r.GetLeaseLeft().AsDuration().Seconds())
+	}
+	for _, b := range r.GetBackends() {
+		name, location := attribute.String("backend", b.GetName()), attribute.String("location", b.GetLocation())
+		probed := b.GetHealth() != adminpb.NotProbed
+		if !b.GetDecryptOnly() {
+			set(g.holder, 1, name, attribute.String("type", b.GetType()), attribute.String("key", b.GetKey()))
+		}
+		if probed && envelope {
+			set(g.hasSlot, oneIf(b.GetHasSlot()), name)
+		}
+		if probed {
+			set(g.up, oneIf(b.Problem == nil), name, location)
+		}
+		set(g.breaker, float64(slices.Index([]string{"closed", "half-open", "open"}, b.GetBreaker())), name, location)
+		if expiry := b.GetCredentialExpiry(); expiry != nil {
+			set(g.expiry, float64(expiry.GetSeconds()), name, location)
+		}
+	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/text"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const (
@@ -122,15 +123,15 @@ func (k Keyring) check() *FieldError {
 				maxSocketPath, len(k.Listen)))
 	case k.Socket.Mode&^fs.ModePerm != 0:
 		return fault("socketMode", "the socket's mode must be octal permissions such as 0660")
-	case k.Format != Envelope && k.Format != Direct:
+	case k.Format != policy.Envelope && k.Format != policy.Direct:
 		return fault("format", fmt.Sprintf("format must be envelope or direct, not %q", k.Format))
 	case k.StatusVersion != "v2" && k.StatusVersion != "v2beta1":
 		return fault("statusVersion", fmt.Sprintf("statusVersion must be v2beta1 or v2, not %q", k.StatusVersion))
 	case k.OutageLease < time.Second:
 		return fault("outageLease", "outageLease must be at least 1s")
-	case min(k.Policy.AttemptTimeout, k.Policy.HedgeAfter, k.Policy.ProbeInterval) < time.Millisecond:
+	case min(k.AttemptTimeout, k.HedgeAfter, k.ProbeInterval) < time.Millisecond:
 		return fault("", "the attempt timeout, hedge delay and probe interval must each be at least 1ms")
-	case k.Policy.RetryTokens < 0 || k.Policy.RetryCost < 0:
+	case k.RetryTokens < 0 || k.RetryCost < 0:
 		return fault("retryTokens", "the retry budget must not be negative")
 	case len(k.Backends) == 0 || len(k.Backends) > maxBackends:
 		return fault("backends", fmt.Sprintf("a keyring has 1 to %d backends, not %d", maxBackends, len(k.Backends)))
@@ -140,7 +141,7 @@ func (k Keyring) check() *FieldError {
 		if err := k.checkBackend(i); err != nil {
 			return err.under("backends", i)
 		}
-		if b.protects() {
+		if b.Protects() {
 			protecting++
 		}
 	}
@@ -166,7 +167,7 @@ func (k Keyring) checkBackend(i int) *FieldError {
 	switch {
 	case b.Name == "" || len(b.Name) > 63 || !text.IsPrintable(b.Name):
 		return fault("name", "a backend needs a name of 1 to 63 printable bytes, such as primary")
-	case slices.ContainsFunc(k.Backends[:i], func(o Backend) bool { return o.Name == b.Name }):
+	case slices.ContainsFunc(k.Backends[:i], func(o policy.Member) bool { return o.Name == b.Name }):
 		return fault("name", fmt.Sprintf("two backends are named %q; rename one", b.Name))
 	case !b.OnAccessDenied.Valid():
 		return fault("onAccessDenied",
@@ -176,8 +177,9 @@ func (k Keyring) checkBackend(i int) *FieldError {
 	case info.Location != "" && filepath.Clean(info.Location) == filepath.Clean(k.Listen):
 		return fault("", "this backend is the keyring's own socket; move the other plugin to another one")
 	case b.DecryptOnly && info.WrapOnly:
-		return fault("decryptOnly", "a backend of type "+info.Type+" cannot decrypt; remove it instead")
-	case k.Format != Direct:
+		return fault("decryptOnly", "a backend of type "+info.Type+
+			" never decrypts, so it is neither decryptOnly nor retired; remove or replace it, and rewrap")
+	case k.Format != policy.Direct:
 		return nil
 	case i == 0 && !writesDirect:
 		return fault("", "the direct format is aws-encryption-provider's, and a first backend of type "+info.Type+

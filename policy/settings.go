@@ -12,15 +12,16 @@ import (
 type Settings struct {
 	// AttemptTimeout is when an attempt is overdue, so that another may start
 	// beside it; the default is 2 s. It goes on while its caller waits.
-	AttemptTimeout time.Duration
+	AttemptTimeout time.Duration `yaml:"attemptTimeout,omitempty"`
 	// HedgeAfter is how long to wait before also asking the next backend; the
 	// default is 200 ms.
-	HedgeAfter time.Duration
+	HedgeAfter time.Duration `yaml:"hedgeAfter,omitempty"`
 	// ProbeInterval separates the probes of a healthy backend; the default is 30 s.
-	ProbeInterval time.Duration
+	ProbeInterval time.Duration `yaml:"probeInterval,omitempty"`
 	// RetryTokens is the size of the retry budget, 500 by default. A retry
 	// takes RetryCost tokens, 5 by default, and successes put tokens back.
-	RetryTokens, RetryCost int
+	RetryTokens int `yaml:"retryTokens,omitempty"`
+	RetryCost   int
 }
 
 // WithDefaults returns s with each zero field set to its default.

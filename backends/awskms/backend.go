@@ -122,6 +122,15 @@ func (b *backend) Holds(key backends.Key) bool {
 	return ok
 }
 
+func (b *backend) Names(key string) bool {
+	if b.alias == nil {
+		_, ok := b.pin(key)
+		return ok
+	}
+	present, former, _ := b.alias.targets()
+	return present.is(key) || former.is(key)
+}
+
 // pin confines a bare id or alias to the place where KMS last found it. Until
 // that is known the KeyId stays bare, which KMS confines in the same way.
 func (b *backend) pin(name string) (string, bool) {
@@ -177,7 +186,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 			"add the key with its former context as a decryptOnly backend")
 	}
 	out, err := b.decrypt(ctx, &keyID, wrapped.Ciphertext)
-	return out, b.excuseUnwrap(ctx, keyID, err)
+	return out.Unwrapped, b.excuseUnwrap(ctx, keyID, err)
 }
 
 func (*backend) DirectCiphertext(wrapped backends.Wrapped) []byte {
@@ -187,9 +196,14 @@ func (*backend) DirectCiphertext(wrapped backends.Wrapped) []byte {
 // UnwrapLegacy reads the byte '1' followed by a KMS blob. Early KMS v1 data
 // lacks that byte. No key is named, so data of an earlier key stays readable.
 func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]byte, error) {
+	plaintext, _, err := b.UnwrapAny(ctx, stored)
+	return plaintext, err
+}
+
+func (b *backend) UnwrapAny(ctx context.Context, stored backends.Stored) (_ []byte, key string, _ error) {
 	blob, prefixed := bytes.CutPrefix(stored.Ciphertext, []byte("1"))
 	if !prefixed && !stored.V1 {
-		return nil, badRequest("the ciphertext is in neither the envelope nor the direct format",
+		return nil, "", badRequest("the ciphertext is in neither the envelope nor the direct format",
 			"check that this socket belongs to the provider that wrote it")
 	}
 	out, err := b.decrypt(ctx, nil, blob)
@@ -200,11 +214,17 @@ func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]b
 			e.Kind = backends.KeyUnusable
 		}
 	}
-	return out.Plaintext, err
+	return out.Plaintext, out.key, err
 }
 
-func (b *backend) decrypt(ctx context.Context, keyID *string, blob []byte) (backends.Unwrapped, error) {
-	var result backends.Unwrapped
+// decrypted is the result of kms:Decrypt, with the name of the key that KMS used.
+type decrypted struct {
+	backends.Unwrapped
+	key string
+}
+
+func (b *backend) decrypt(ctx context.Context, keyID *string, blob []byte) (decrypted, error) {
+	var result decrypted
 	if len(blob) == 0 || len(blob) > maxBlob {
 		return result, badRequest(fmt.Sprintf("an AWS ciphertext has 1 to %d bytes, not %d", maxBlob, len(blob)), "")
 	}
@@ -216,10 +236,11 @@ func (b *backend) decrypt(ctx context.Context, keyID *string, blob []byte) (back
 			return err
 		}
 		noteRequest(ctx, out.ResultMetadata)
-		if len(out.Plaintext) == 0 {
+		used, err := parseKey(aws.ToString(out.KeyId))
+		if err != nil || len(out.Plaintext) == 0 {
 			return errMalformed
 		}
-		result.Plaintext = out.Plaintext
+		result.Plaintext, result.key = out.Plaintext, used.name()
 		if material := aws.ToString(out.KeyMaterialId); material != "" {
 			result.Version = digest.Short(material)
 		}

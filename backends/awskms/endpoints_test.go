@@ -50,7 +50,8 @@ func TestEveryEndpointSettingCoversEverySTSClient(t *testing.T) {
 	services := func(sts string) string { return "services=s\n[services s]\nsts =\n  endpoint_url = " + sts + "\n" }
 	// Each setting returns variables, and the end of the profile.
 	settings := map[string]func(sts string) ([]string, string){
-		"variable":     func(sts string) ([]string, string) { return []string{"AWS_ENDPOINT_URL=" + sts}, "" },
+		"variable": func(sts string) ([]string, string) { return []string{"AWS_ENDPOINT_URL=" + sts}, "" },
+		//nolint:unparam // The other entries set variables.
 		"endpoint_url": func(sts string) ([]string, string) { return nil, "endpoint_url=" + sts },
 		"variable of STS first": func(sts string) ([]string, string) {
 			return []string{"AWS_ENDPOINT_URL=" + wrong, "AWS_ENDPOINT_URL_STS=" + sts}, ""
@@ -58,6 +59,7 @@ func TestEveryEndpointSettingCoversEverySTSClient(t *testing.T) {
 		"variable before services": func(sts string) ([]string, string) {
 			return []string{"AWS_ENDPOINT_URL=" + sts}, services(wrong)
 		},
+		//nolint:unparam // As above.
 		"services before endpoint_url": func(sts string) ([]string, string) {
 			return nil, "endpoint_url=" + wrong + "\n" + services(sts)
 		},

@@ -38,21 +38,24 @@ type backend struct{ path string }
 
 // New checks the key file and returns its backend.
 func New(cfg Config) (backends.Backend, error) {
+	if _, _, err := (&backend{path: cfg.KeyFile}).load(context.Background()); err != nil && cfg.KeyFile != "" {
+		return nil, err
+	}
+	return cfg.Unread()
+}
+
+// Unread is New without a look at the key file.
+func (cfg Config) Unread() (backends.Backend, error) {
 	if cfg.KeyFile == "" {
 		return nil, errors.New("no keyFile is given; " + howTo)
 	}
-	b := &backend{path: cfg.KeyFile}
-	if _, _, err := b.load(context.Background()); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return &backend{path: cfg.KeyFile}, nil
 }
 
-// Warning is what an operator is told of each local backend.
-const Warning = "the local backend is for trying out: whoever reads its key file reads the data"
+const warning = "the local backend is for trying out: whoever reads its key file reads the data"
 
 func (b *backend) Info() backends.Info {
-	return backends.Info{Type: "local", Key: b.path, Warning: Warning}
+	return backends.Info{Type: "local", Key: b.path, Warning: warning}
 }
 
 func (b *backend) Holds(key backends.Key) bool   { return key.Name == keyName }
@@ -66,7 +69,7 @@ func (b *backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped,
 	}
 	return backends.Wrapped{
 		Key:        backends.Key{Name: keyName, Fingerprint: fingerprint},
-		Ciphertext: aead.Seal(nil, nil, plaintext, nil), //nolint:gosec // This AEAD draws its own random nonce.
+		Ciphertext: aead.Seal(nil, nil, plaintext, nil),
 	}, nil
 }
 

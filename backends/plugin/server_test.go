@@ -99,7 +99,6 @@ func (s *server) Encrypt(ctx context.Context, _ string, plaintext []byte) (*serv
 	}
 	salt := []byte(rand.Text())
 	return &service.EncryptResponse{
-		//nolint:gosec // This AEAD draws its own nonce.
 		Ciphertext:  s.keys[s.keyID].Seal(nil, nil, plaintext, salt),
 		KeyID:       s.keyID,
 		Annotations: map[string][]byte{saltAnnotation: salt},

@@ -33,8 +33,8 @@ func embed(t *testing.T, cfg vault.Config) embedded {
 	log, err := os.OpenFile(logFile, os.O_WRONLY, 0)
 	testbed.Must(t, err)
 	g, err := gateway.New(gateway.Config{Keyrings: []gateway.Keyring{{
-		Listen: socket, Policy: policy.Settings{ProbeInterval: time.Second},
-		Backends: []gateway.Backend{{Name: "only", Backend: open(t, cfg)}},
+		Listen: socket, Terms: policy.Terms{Settings: policy.Settings{ProbeInterval: time.Second}},
+		Backends: []policy.Member{{Name: "only", Backend: open(t, cfg)}},
 	}}}, gateway.Options{
 		Logger:        slog.New(slog.NewJSONHandler(log, nil)),
 		MeterProvider: metric.NewMeterProvider(metric.WithReader(metrics)),

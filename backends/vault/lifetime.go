@@ -4,11 +4,13 @@ package vault
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 )
 
 const (
@@ -147,4 +149,33 @@ func (b *backend) TokenIsEnding() bool {
 	}
 	known := current.lifetime.known()
 	return known.endsWithin(known.granted / endingPart)
+}
+
+// tokenNotes lets a gateway that restarts tell an expired token from a revoked one.
+type tokenNotes struct {
+	Version int `json:"version"`
+	// Token is a short hash.
+	Token   string        `json:"token"`
+	Expiry  time.Time     `json:"expiry"`
+	Granted time.Duration `json:"granted"`
+}
+
+func (b *backend) Notes() []byte {
+	notes := b.tokens.recalled.Load()
+	if current, _, ok := b.tokens.Peek(); ok && b.cfg.TokenFile != "" {
+		known := current.lifetime.known()
+		notes = &tokenNotes{1, digest.Short(current.sdk.Token()), known.expiry, known.granted}
+	}
+	if notes == nil || notes.Expiry.IsZero() {
+		return nil
+	}
+	text, _ := json.Marshal(notes)
+	return text
+}
+
+func (b *backend) Recall(text []byte) {
+	var notes tokenNotes
+	if json.Unmarshal(text, &notes) == nil && notes.Version == 1 {
+		b.tokens.recalled.Store(&notes)
+	}
 }

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
@@ -23,6 +25,8 @@ type tokens struct {
 	// file is set if tokens come from a file, and so are not ours to revoke.
 	file string
 	pool transport.Pool
+	// recalled is what an earlier process knew of the token in file.
+	recalled atomic.Pointer[tokenNotes]
 	// background ends, by stop, when the backend is closed.
 	background context.Context
 	stop       context.CancelFunc
@@ -65,6 +69,9 @@ func newTokens(cfg Config) *tokens {
 func (t *tokens) lifetimeOf(token string) *lifetime {
 	if current, _, ok := t.Peek(); ok && current.sdk.Token() == token {
 		return current.lifetime
+	}
+	if notes := t.recalled.Load(); notes != nil && notes.Token == digest.Short(token) {
+		return &lifetime{term: term{notes.Expiry, notes.Granted}}
 	}
 	return new(lifetime)
 }

@@ -17,7 +17,7 @@ func TestStrictFIPSModeServesAndRefusesEscrow(t *testing.T) {
 	options := func(further string) testbed.Options {
 		socket := testbed.SocketPath(t)
 		config := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil,
-			"version: 1\nkeyrings: [{listen: %q, backends: [{name: a, aws: {key: %q}}, %s]}]\n",
+			"version: 1\nstateDir: ''\nkeyrings: [{listen: %q, backends: [{name: a, aws: {key: %q}}, %s]}]\n",
 			socket, aws.key.ARN, further))
 		return testbed.Options{
 			Socket: socket, NoListen: true, Args: []string{"--config=" + config},

@@ -90,7 +90,7 @@ func checkStoredData(
 	}
 	var keyrings []gateway.Keyring
 	if o.Flags.Given() {
-		loaded, err := o.Flags.Load(nil)
+		loaded, err := o.Flags.Load()
 		if err != nil {
 			return nil, err
 		}

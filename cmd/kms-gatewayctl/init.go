@@ -39,7 +39,7 @@ func initCommand() *cobra.Command {
 	}
 	f.StringVar(&o.Listen, "listen", defaultSocket, "the gateway's socket, or @name for an abstract one")
 	f.StringVar(&o.HealthAddress, "health-port", "127.0.0.1:8083", "address for the health paths and /metrics")
-	f.StringVar(&o.StateDir, "state-dir", config.UsualStateDir,
+	f.StringVar(&o.StateDir, "state-dir", config.DefaultStateDir,
 		"where the gateway remembers which keys are in use; empty for nowhere")
 	f.BoolVar(&o.KeyCache, "key-cache", false, keyCacheUsage)
 	f.StringVar(&o.Out, "out", "config.yaml", "the config file to create")

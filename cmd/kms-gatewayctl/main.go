@@ -8,11 +8,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -75,7 +77,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "kms-gatewayctl:", err)
+	// An error may quote a key service or a file.
+	prefix := "kms-gatewayctl: "
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintln(stderr, prefix+text.Printable(line))
+		prefix = ""
+	}
 	if errors.As(err, new(failure)) {
 		return exitFailed
 	}

@@ -75,6 +75,13 @@ func (t *table) row(cells ...string) {
 	fmt.Fprintln(t.w, strings.TrimRight(strings.Join(clean, "\t"), "\t"))
 }
 
+// rowIf leaves out a row that says nothing.
+func (t *table) rowIf(label, value string) {
+	if value != "" {
+		t.row(label, value)
+	}
+}
+
 // showFindings prints the outcome of checks, and fails if one of them did.
 func showFindings(cmd *cobra.Command, f *format, all []finding.Finding) error {
 	type report struct {

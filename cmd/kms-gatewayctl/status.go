@@ -3,13 +3,18 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const (
@@ -23,7 +28,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show a running gateway's phase, key_id, backends, and what it cannot read",
 		Long: "Show a running gateway's phase, key_id, backends, and what it cannot read. No backend is called.\n\n" +
-			"The exit status is 1 if the gateway does not answer, cannot serve, or is short of slots.",
+			"The exit status is 1 if the gateway does not answer, cannot serve, is short of slots, " +
+			"has an alarm, or has met data that it cannot read.",
 		Example: `  kms-gatewayctl status --socket /var/run/kmsplugin/socket.sock
   kms-gatewayctl status --output json | jq -r .keyId`,
 		Args: cobra.NoArgs,
@@ -36,72 +42,17 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return failure{err}
 		}
-		if err := show(cmd, output, s, describeStatus); err != nil {
-			return err
+		fields, err := statusFields(s)
+		if err != nil {
+			return failure{err}
 		}
-		return failed(s.Fault())
+		err = show(cmd, output, fields, func(t *table, _ map[string]json.RawMessage) { describeStatus(t, s) })
+		if faults := s.Faults(); err == nil && len(faults) > 0 {
+			return failure{errors.New(strings.Join(faults, "; "))}
+		}
+		return err
 	}
 	return cmd
-}
-
-func describeStatus(t *table, s admin.Status) {
-	t.row("Socket:", s.Listen)
-	t.row("Version:", s.Version)
-	t.row("Phase:", cmp.Or(s.Phase, "not told by this release"))
-	if s.Error != "" {
-		t.row("Cannot serve:", s.Error)
-	}
-	if s.ConfigHash != "" {
-		t.row("Config:", s.ConfigHash)
-	}
-	t.row("Format:", s.Format)
-	t.row("key_id:", cmp.Or(s.KeyID, "none"))
-	if s.ConfiguredSlots > 0 {
-		t.row("Slots:", fmt.Sprintf("%d of %d", s.Slots, s.ConfiguredSlots))
-		t.row("Lease left:", (time.Duration(s.LeaseLeftSeconds) * time.Second).String())
-		t.row("Known KEKs:", fmt.Sprintf("%d, of which %d are open", max(s.KnownKeys, s.CachedKeys), s.CachedKeys))
-	}
-	for _, d := range s.Directories {
-		t.row(d.Setting+":", d.Path+", "+cmp.Or(d.Problem, "in use"))
-		if d.Damage != "" {
-			t.row("", "at the start, "+d.Damage)
-		}
-	}
-	if !s.RemembersSince.IsZero() {
-		t.row("Remembers:", "KEKs opened since "+s.RemembersSince.Format(time.RFC3339)+
-			"; if kube-apiserver started before that, restart it once, so that the gateway learns the stored KEKs")
-	}
-	if s.Pending != "" {
-		t.row("Pending:", s.Pending)
-	}
-	t.row()
-	t.row("BACKEND", "TYPE", "HEALTH", "BREAKER", "SLOT", "PRINCIPAL", "KEY")
-	for _, b := range s.Backends {
-		slot := "no"
-		if b.HasSlot {
-			slot = "yes"
-		} else if b.DecryptOnly {
-			slot = "decryptOnly"
-		}
-		place := strings.TrimSpace(b.Type + " " + b.Location)
-		t.row(b.Name, place, b.Health, b.Breaker, slot, cmp.Or(b.Principal, "-"), b.Key)
-	}
-	for _, b := range s.Backends {
-		if !b.CredentialExpiry.IsZero() {
-			t.row()
-			t.row(describeExpiry(strings.TrimSpace(b.Name+" "+b.Location), b.CredentialExpiry))
-		}
-		if b.LastError != "" {
-			t.row()
-			name := strings.TrimSpace(b.Name + " " + b.Location)
-			t.row(fmt.Sprintf("Last error of %s, %v ago: %s", name, ago(b.LastErrorTime), b.LastError))
-		}
-	}
-	for _, u := range s.Unreadable {
-		t.row()
-		t.row(fmt.Sprintf("UNREADABLE: data under %s failed to open %d times, last %v ago: %s",
-			u.Key, u.Count, ago(u.LastTime), u.Cause))
-	}
 }
 
 func describeExpiry(backend string, expiry time.Time) string {
@@ -113,3 +64,76 @@ func describeExpiry(backend string, expiry time.Time) string {
 }
 
 func ago(t time.Time) time.Duration { return time.Since(t).Round(time.Second) }
+
+// statusFields returns a status as scripts read it, without what is only for the agent.
+func statusFields(s admin.Status) (fields map[string]json.RawMessage, err error) {
+	shown := proto.CloneOf(s)
+	shown.Header, shown.Callers, shown.LeaseLeft = nil, nil, nil
+	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(shown)
+	if err == nil {
+		err = json.Unmarshal(data, &fields)
+	}
+	delete(fields, "header")
+	return fields, err
+}
+
+func describeStatus(t *table, s admin.Status) {
+	t.row("Socket:", s.GetListen())
+	t.row("Version:", s.GetVersion())
+	t.row("Phase:", s.GetPhase())
+	t.rowIf("Cannot serve:", s.GetError())
+	t.rowIf("Config:", s.GetConfigHash())
+	t.row("Format:", s.GetFormat())
+	t.row("key_id:", cmp.Or(s.GetKeyId(), "none"))
+	if s.GetConfiguredSlots() > 0 {
+		t.row("Slots:", fmt.Sprintf("%d of %d", s.GetSlots(), s.GetConfiguredSlots()))
+		t.row("Lease left:", s.GetLeaseLeft().AsDuration().Truncate(time.Second).String())
+		t.row("Known KEKs:", fmt.Sprintf("%d, of which %d are open", s.GetKnownKeys(), s.GetCachedKeys()))
+	}
+	for _, d := range s.GetDirectories() {
+		t.row(d.GetSetting()+":", d.GetPath()+", "+cmp.Or(d.GetProblem(), "in use"))
+		t.rowIf("  at the start:", d.GetDamage())
+	}
+	if s.GetUnlearned() {
+		t.row("Remembers:", "only KEKs opened since "+s.GetRemembersSince().AsTime().Format(time.RFC3339)+
+			"; restart kube-apiserver once, so that the gateway learns the stored ones")
+	}
+	t.rowIf("Pending:", s.GetPending())
+	describeBackends(t, s)
+	for _, alarm := range s.GetAlarms() {
+		t.row()
+		t.row("ALARM: " + alarm.GetMessage())
+	}
+	for _, u := range s.GetUnreadable() {
+		t.row()
+		t.row(fmt.Sprintf("UNREADABLE: data under %s failed to open %d times, last %v ago: %s",
+			u.GetKey(), u.GetCount(), ago(u.GetLastTime().AsTime()), u.GetCause()))
+	}
+}
+
+func describeBackends(t *table, s admin.Status) {
+	t.row()
+	t.row("BACKEND", "TYPE", "HEALTH", "BREAKER", "SLOT", "IF DENIED", "PRINCIPAL", "KEY")
+	for _, b := range s.GetBackends() {
+		slot := "no"
+		if b.GetHasSlot() {
+			slot = "yes"
+		} else if b.GetDecryptOnly() {
+			slot = policy.Role(true, b.GetRetired())
+		}
+		t.row(b.GetName(), strings.TrimSpace(b.GetType()+" "+b.GetLocation()), b.GetHealth(), b.GetBreaker(), slot,
+			cmp.Or(b.GetOnAccessDenied(), "-"), cmp.Or(b.GetPrincipal(), "-"), b.GetKey())
+	}
+	for _, b := range s.GetBackends() {
+		name := strings.TrimSpace(b.GetName() + " " + b.GetLocation())
+		if b.GetCredentialExpiry() != nil {
+			t.row()
+			t.row(describeExpiry(name, b.GetCredentialExpiry().AsTime()))
+		}
+		// A keyring that cannot serve has named each failing backend's error.
+		if b.GetLastError() != "" && (s.GetError() == "" || b.GetProblem() == "") {
+			t.row()
+			t.row(fmt.Sprintf("Last error of %s, %v ago: %s", name, ago(b.GetLastErrorTime().AsTime()), b.GetLastError()))
+		}
+	}
+}

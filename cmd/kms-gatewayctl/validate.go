@@ -13,11 +13,12 @@ import (
 
 // validation is the outcome of validate. Scripts read it as JSON.
 type validation struct {
-	OK         bool     `json:"ok"`
-	Error      string   `json:"error,omitempty"`
-	Hash       string   `json:"hash,omitempty"`
-	Warnings   []string `json:"warnings,omitempty"`
-	NotChecked []string `json:"notChecked,omitempty"`
+	OK         bool          `json:"ok"`
+	Error      string        `json:"error,omitempty"`
+	Hash       string        `json:"hash,omitempty"`
+	Backends   []config.Part `json:"backends,omitempty"`
+	Warnings   []string      `json:"warnings,omitempty"`
+	NotChecked []string      `json:"notChecked,omitempty"`
 }
 
 func validateCommand() *cobra.Command {
@@ -53,14 +54,14 @@ func validateFile(name string) (validation, error) {
 	if err != nil {
 		return validation{}, err
 	}
-	warnings, err := file.Review()
+	warnings, parts, err := file.Review()
 	if err != nil {
 		return validation{}, fmt.Errorf("%s: %w", name, err)
 	}
 	for _, need := range file.Needs() {
 		warnings = append(warnings, fmt.Sprintf("backend %s, on a node: %s; %s", need.Backend, need.Detail, need.Cure))
 	}
-	return validation{OK: true, Hash: file.Hash(), Warnings: warnings, NotChecked: []string{
+	return validation{OK: true, Hash: file.Hash(), Backends: parts, Warnings: warnings, NotChecked: []string{
 		"that the keys exist and the credentials work; run doctor --config on the node",
 		"the node's files, directories, groups, sockets and ports, and its build's support for PKCS#11",
 		"that this config opens the data already stored; run audit --config",
@@ -72,6 +73,13 @@ func describeValidation(t *table, v validation) {
 		return
 	}
 	t.row("valid", v.Hash)
+	for _, b := range v.Backends {
+		part := b.Role
+		if b.OnAccessDenied != "" {
+			part += ", onAccessDenied: " + string(b.OnAccessDenied)
+		}
+		t.row("backend", fmt.Sprintf("%s on %s: %s", b.Name, b.Listen, part))
+	}
 	for _, warning := range v.Warnings {
 		t.row("warning", warning)
 	}

@@ -61,6 +61,8 @@ func (*GetStatusRequest) Descriptor() ([]byte, []int) {
 	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
+// GetStatusResponse is a keyring's state, for status, health and metrics alike. Its JSON is
+// what "kms-gatewayctl status --output json" prints. Its texts are printable.
 type GetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The gateway's release.
@@ -71,8 +73,8 @@ type GetStatusResponse struct {
 	// Empty while nothing can be written.
 	KeyId string `protobuf:"bytes,4,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// Why the keyring cannot serve, if it cannot.
-	Error  string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
-	Locked bool   `protobuf:"varint,6,opt,name=locked,proto3" json:"locked,omitempty"`
+	Error  *string `protobuf:"bytes,5,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Locked bool    `protobuf:"varint,6,opt,name=locked,proto3" json:"locked,omitempty"`
 	// The slots of the key that is written under. Zero in the direct format.
 	Slots uint32 `protobuf:"varint,7,opt,name=slots,proto3" json:"slots,omitempty"`
 	// The writing backends, each of which should have a slot.
@@ -85,7 +87,7 @@ type GetStatusResponse struct {
 	// "starting", "serving", "degraded", "cached", "unavailable" or "locked".
 	Phase string `protobuf:"bytes,12,opt,name=phase,proto3" json:"phase,omitempty"`
 	// A change of key that is due, and the backends that it waits for.
-	Pending    string           `protobuf:"bytes,13,opt,name=pending,proto3" json:"pending,omitempty"`
+	Pending    *string          `protobuf:"bytes,13,opt,name=pending,proto3,oneof" json:"pending,omitempty"`
 	Unreadable []*UnreadableKey `protobuf:"bytes,14,rep,name=unreadable,proto3" json:"unreadable,omitempty"`
 	// The cached keys, and those of which only the header is known.
 	KnownKeys uint32 `protobuf:"varint,15,opt,name=known_keys,json=knownKeys,proto3" json:"known_keys,omitempty"`
@@ -99,8 +101,14 @@ type GetStatusResponse struct {
 	// Changes whenever key_id does, or the gateway has lost its history.
 	Epoch string `protobuf:"bytes,19,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The header of the KEK that is written under. Like all headers, it is no secret.
-	Header        []byte   `protobuf:"bytes,20,opt,name=header,proto3" json:"header,omitempty"`
-	Callers       *Callers `protobuf:"bytes,21,opt,name=callers,proto3" json:"callers,omitempty"`
+	Header           []byte   `protobuf:"bytes,20,opt,name=header,proto3" json:"header,omitempty"`
+	Callers          *Callers `protobuf:"bytes,21,opt,name=callers,proto3" json:"callers,omitempty"`
+	LeaseLeftSeconds uint32   `protobuf:"varint,22,opt,name=lease_left_seconds,json=leaseLeftSeconds,proto3" json:"lease_left_seconds,omitempty"`
+	Alarms           []*Alarm `protobuf:"bytes,23,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	// An API server is calling that may have started before remembers_since.
+	Unlearned bool `protobuf:"varint,24,opt,name=unlearned,proto3" json:"unlearned,omitempty"`
+	// The absolute path of the config file, as the gateway sees it.
+	ConfigFile    string `protobuf:"bytes,25,opt,name=config_file,json=configFile,proto3" json:"config_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,8 +172,8 @@ func (x *GetStatusResponse) GetKeyId() string {
 }
 
 func (x *GetStatusResponse) GetError() string {
-	if x != nil {
-		return x.Error
+	if x != nil && x.Error != nil {
+		return *x.Error
 	}
 	return ""
 }
@@ -220,8 +228,8 @@ func (x *GetStatusResponse) GetPhase() string {
 }
 
 func (x *GetStatusResponse) GetPending() string {
-	if x != nil {
-		return x.Pending
+	if x != nil && x.Pending != nil {
+		return *x.Pending
 	}
 	return ""
 }
@@ -282,6 +290,89 @@ func (x *GetStatusResponse) GetCallers() *Callers {
 	return nil
 }
 
+func (x *GetStatusResponse) GetLeaseLeftSeconds() uint32 {
+	if x != nil {
+		return x.LeaseLeftSeconds
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetAlarms() []*Alarm {
+	if x != nil {
+		return x.Alarms
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetUnlearned() bool {
+	if x != nil {
+		return x.Unlearned
+	}
+	return false
+}
+
+func (x *GetStatusResponse) GetConfigFile() string {
+	if x != nil {
+		return x.ConfigFile
+	}
+	return ""
+}
+
+// Alarm is a fault that lets the keyring serve, and needs an operator.
+type Alarm struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "config_refused", "stranded", "retired_key_needed" or "rescued".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The cause and the cure.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Alarm) Reset() {
+	*x = Alarm{}
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Alarm) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Alarm) ProtoMessage() {}
+
+func (x *Alarm) ProtoReflect() protoreflect.Message {
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
+func (*Alarm) Descriptor() ([]byte, []int) {
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Alarm) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Alarm) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Callers is what the KMS API has been asked since the process started.
 type Callers struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -304,7 +395,7 @@ type Callers struct {
 
 func (x *Callers) Reset() {
 	*x = Callers{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +407,7 @@ func (x *Callers) String() string {
 func (*Callers) ProtoMessage() {}
 
 func (x *Callers) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +420,7 @@ func (x *Callers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Callers.ProtoReflect.Descriptor instead.
 func (*Callers) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Callers) GetStatusTime() *timestamppb.Timestamp {
@@ -390,7 +481,7 @@ type OpenPeerHeaderRequest struct {
 
 func (x *OpenPeerHeaderRequest) Reset() {
 	*x = OpenPeerHeaderRequest{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +493,7 @@ func (x *OpenPeerHeaderRequest) String() string {
 func (*OpenPeerHeaderRequest) ProtoMessage() {}
 
 func (x *OpenPeerHeaderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +506,7 @@ func (x *OpenPeerHeaderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenPeerHeaderRequest.ProtoReflect.Descriptor instead.
 func (*OpenPeerHeaderRequest) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OpenPeerHeaderRequest) GetHeader() []byte {
@@ -433,7 +524,7 @@ type OpenPeerHeaderResponse struct {
 
 func (x *OpenPeerHeaderResponse) Reset() {
 	*x = OpenPeerHeaderResponse{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +536,7 @@ func (x *OpenPeerHeaderResponse) String() string {
 func (*OpenPeerHeaderResponse) ProtoMessage() {}
 
 func (x *OpenPeerHeaderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +549,7 @@ func (x *OpenPeerHeaderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenPeerHeaderResponse.ProtoReflect.Descriptor instead.
 func (*OpenPeerHeaderResponse) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 // Directory is the state of stateDir or keyCacheDir.
@@ -468,16 +559,16 @@ type Directory struct {
 	Setting string `protobuf:"bytes,1,opt,name=setting,proto3" json:"setting,omitempty"`
 	Path    string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// Why it cannot be used now, if it cannot.
-	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem *string `protobuf:"bytes,3,opt,name=problem,proto3,oneof" json:"problem,omitempty"`
 	// What could not be read at the start, if anything.
-	Damage        string `protobuf:"bytes,4,opt,name=damage,proto3" json:"damage,omitempty"`
+	Damage        *string `protobuf:"bytes,4,opt,name=damage,proto3,oneof" json:"damage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +580,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +593,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Directory) GetSetting() string {
@@ -520,27 +611,27 @@ func (x *Directory) GetPath() string {
 }
 
 func (x *Directory) GetProblem() string {
-	if x != nil {
-		return x.Problem
+	if x != nil && x.Problem != nil {
+		return *x.Problem
 	}
 	return ""
 }
 
 func (x *Directory) GetDamage() string {
-	if x != nil {
-		return x.Damage
+	if x != nil && x.Damage != nil {
+		return *x.Damage
 	}
 	return ""
 }
 
-// UnreadableKey is a key under which well-formed data has failed to open.
+// UnreadableKey is a key under which data has failed to open.
 type UnreadableKey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// "outage", "denied", "key_unusable" or "bad_request".
+	// "denied", "key_unusable" or "bad_request".
 	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Cause         string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
-	Count         uint64                 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Count         uint32                 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	LastTime      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -548,7 +639,7 @@ type UnreadableKey struct {
 
 func (x *UnreadableKey) Reset() {
 	*x = UnreadableKey{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +651,7 @@ func (x *UnreadableKey) String() string {
 func (*UnreadableKey) ProtoMessage() {}
 
 func (x *UnreadableKey) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +664,7 @@ func (x *UnreadableKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnreadableKey.ProtoReflect.Descriptor instead.
 func (*UnreadableKey) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UnreadableKey) GetKey() string {
@@ -597,7 +688,7 @@ func (x *UnreadableKey) GetCause() string {
 	return ""
 }
 
-func (x *UnreadableKey) GetCount() uint64 {
+func (x *UnreadableKey) GetCount() uint32 {
 	if x != nil {
 		return x.Count
 	}
@@ -628,15 +719,20 @@ type Backend struct {
 	Principal        string                 `protobuf:"bytes,9,opt,name=principal,proto3" json:"principal,omitempty"`
 	CredentialExpiry *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=credential_expiry,json=credentialExpiry,proto3" json:"credential_expiry,omitempty"`
 	// The latest failure of a call or a probe, even if it has since passed.
-	LastError     string                 `protobuf:"bytes,11,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	LastError     *string                `protobuf:"bytes,11,opt,name=last_error,json=lastError,proto3,oneof" json:"last_error,omitempty"`
 	LastErrorTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=last_error_time,json=lastErrorTime,proto3" json:"last_error_time,omitempty"`
+	Retired       bool                   `protobuf:"varint,13,opt,name=retired,proto3" json:"retired,omitempty"`
+	// "exit", "wait" or "failover". Empty for a backend whose denial only fails a call.
+	OnAccessDenied string `protobuf:"bytes,14,opt,name=on_access_denied,json=onAccessDenied,proto3" json:"on_access_denied,omitempty"`
+	// Why health is not "ok", for a backend that is probed.
+	Problem       *string `protobuf:"bytes,15,opt,name=problem,proto3,oneof" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Backend) Reset() {
 	*x = Backend{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +744,7 @@ func (x *Backend) String() string {
 func (*Backend) ProtoMessage() {}
 
 func (x *Backend) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +757,7 @@ func (x *Backend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backend.ProtoReflect.Descriptor instead.
 func (*Backend) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Backend) GetName() string {
@@ -735,8 +831,8 @@ func (x *Backend) GetCredentialExpiry() *timestamppb.Timestamp {
 }
 
 func (x *Backend) GetLastError() string {
-	if x != nil {
-		return x.LastError
+	if x != nil && x.LastError != nil {
+		return *x.LastError
 	}
 	return ""
 }
@@ -748,6 +844,27 @@ func (x *Backend) GetLastErrorTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Backend) GetRetired() bool {
+	if x != nil {
+		return x.Retired
+	}
+	return false
+}
+
+func (x *Backend) GetOnAccessDenied() string {
+	if x != nil {
+		return x.OnAccessDenied
+	}
+	return ""
+}
+
+func (x *Backend) GetProblem() string {
+	if x != nil && x.Problem != nil {
+		return *x.Problem
+	}
+	return ""
+}
+
 type ReloadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -756,7 +873,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +885,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +898,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type ReloadResponse struct {
@@ -793,7 +910,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +922,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +935,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReloadResponse) GetStranded() []*StrandedKey {
@@ -836,7 +953,7 @@ type TryReloadRequest struct {
 
 func (x *TryReloadRequest) Reset() {
 	*x = TryReloadRequest{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +965,7 @@ func (x *TryReloadRequest) String() string {
 func (*TryReloadRequest) ProtoMessage() {}
 
 func (x *TryReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +978,7 @@ func (x *TryReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryReloadRequest.ProtoReflect.Descriptor instead.
 func (*TryReloadRequest) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type TryReloadResponse struct {
@@ -873,7 +990,7 @@ type TryReloadResponse struct {
 
 func (x *TryReloadResponse) Reset() {
 	*x = TryReloadResponse{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1002,7 @@ func (x *TryReloadResponse) String() string {
 func (*TryReloadResponse) ProtoMessage() {}
 
 func (x *TryReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1015,7 @@ func (x *TryReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryReloadResponse.ProtoReflect.Descriptor instead.
 func (*TryReloadResponse) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TryReloadResponse) GetStranded() []*StrandedKey {
@@ -909,7 +1026,7 @@ func (x *TryReloadResponse) GetStranded() []*StrandedKey {
 }
 
 // StrandedKey is a key that data was opened under, and that a config file
-// leaves with no backend.
+// leaves with no backend. Only release 41f5b21 takes such a file, and sends these.
 type StrandedKey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The keyring's socket.
@@ -926,7 +1043,7 @@ type StrandedKey struct {
 
 func (x *StrandedKey) Reset() {
 	*x = StrandedKey{}
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1055,7 @@ func (x *StrandedKey) String() string {
 func (*StrandedKey) ProtoMessage() {}
 
 func (x *StrandedKey) ProtoReflect() protoreflect.Message {
-	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_kmsgateway_admin_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1068,7 @@ func (x *StrandedKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrandedKey.ProtoReflect.Descriptor instead.
 func (*StrandedKey) Descriptor() ([]byte, []int) {
-	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_kmsgateway_admin_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StrandedKey) GetListen() string {
@@ -994,13 +1111,13 @@ var File_kmsgateway_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1fkmsgateway/admin/v1/admin.proto\x12\x13kmsgateway.admin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x99\x06\n" +
+	"\x10GetStatusRequest\"\xda\a\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x16\n" +
 	"\x06format\x18\x03 \x01(\tR\x06format\x12\x15\n" +
-	"\x06key_id\x18\x04 \x01(\tR\x05keyId\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error\x12\x16\n" +
+	"\x06key_id\x18\x04 \x01(\tR\x05keyId\x12\x19\n" +
+	"\x05error\x18\x05 \x01(\tH\x00R\x05error\x88\x01\x01\x12\x16\n" +
 	"\x06locked\x18\x06 \x01(\bR\x06locked\x12\x14\n" +
 	"\x05slots\x18\a \x01(\rR\x05slots\x12)\n" +
 	"\x10configured_slots\x18\b \x01(\rR\x0fconfiguredSlots\x128\n" +
@@ -1010,8 +1127,8 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	" \x01(\rR\n" +
 	"cachedKeys\x128\n" +
 	"\bbackends\x18\v \x03(\v2\x1c.kmsgateway.admin.v1.BackendR\bbackends\x12\x14\n" +
-	"\x05phase\x18\f \x01(\tR\x05phase\x12\x18\n" +
-	"\apending\x18\r \x01(\tR\apending\x12B\n" +
+	"\x05phase\x18\f \x01(\tR\x05phase\x12\x1d\n" +
+	"\apending\x18\r \x01(\tH\x01R\apending\x88\x01\x01\x12B\n" +
 	"\n" +
 	"unreadable\x18\x0e \x03(\v2\".kmsgateway.admin.v1.UnreadableKeyR\n" +
 	"unreadable\x12\x1d\n" +
@@ -1023,7 +1140,18 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"configHash\x12\x14\n" +
 	"\x05epoch\x18\x13 \x01(\tR\x05epoch\x12\x16\n" +
 	"\x06header\x18\x14 \x01(\fR\x06header\x126\n" +
-	"\acallers\x18\x15 \x01(\v2\x1c.kmsgateway.admin.v1.CallersR\acallers\"\xa2\x02\n" +
+	"\acallers\x18\x15 \x01(\v2\x1c.kmsgateway.admin.v1.CallersR\acallers\x12,\n" +
+	"\x12lease_left_seconds\x18\x16 \x01(\rR\x10leaseLeftSeconds\x122\n" +
+	"\x06alarms\x18\x17 \x03(\v2\x1a.kmsgateway.admin.v1.AlarmR\x06alarms\x12\x1c\n" +
+	"\tunlearned\x18\x18 \x01(\bR\tunlearned\x12\x1f\n" +
+	"\vconfig_file\x18\x19 \x01(\tR\n" +
+	"configFileB\b\n" +
+	"\x06_errorB\n" +
+	"\n" +
+	"\b_pending\"5\n" +
+	"\x05Alarm\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xa2\x02\n" +
 	"\aCallers\x12;\n" +
 	"\vstatus_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"statusTime\x123\n" +
@@ -1036,18 +1164,21 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\x05seeds\x18\a \x01(\x04R\x05seeds\"/\n" +
 	"\x15OpenPeerHeaderRequest\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\fR\x06header\"\x18\n" +
-	"\x16OpenPeerHeaderResponse\"k\n" +
+	"\x16OpenPeerHeaderResponse\"\x8c\x01\n" +
 	"\tDirectory\x12\x18\n" +
 	"\asetting\x18\x01 \x01(\tR\asetting\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem\x12\x16\n" +
-	"\x06damage\x18\x04 \x01(\tR\x06damage\"\x9a\x01\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
+	"\aproblem\x18\x03 \x01(\tH\x00R\aproblem\x88\x01\x01\x12\x1b\n" +
+	"\x06damage\x18\x04 \x01(\tH\x01R\x06damage\x88\x01\x01B\n" +
+	"\n" +
+	"\b_problemB\t\n" +
+	"\a_damage\"\x9a\x01\n" +
 	"\rUnreadableKey\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x14\n" +
-	"\x05count\x18\x04 \x01(\x04R\x05count\x127\n" +
-	"\tlast_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\blastTime\"\x99\x03\n" +
+	"\x05count\x18\x04 \x01(\rR\x05count\x127\n" +
+	"\tlast_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\blastTime\"\x9c\x04\n" +
 	"\aBackend\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x10\n" +
@@ -1059,10 +1190,16 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\abreaker\x18\b \x01(\tR\abreaker\x12\x1c\n" +
 	"\tprincipal\x18\t \x01(\tR\tprincipal\x12G\n" +
 	"\x11credential_expiry\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\x10credentialExpiry\x12\x1d\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x10credentialExpiry\x12\"\n" +
 	"\n" +
-	"last_error\x18\v \x01(\tR\tlastError\x12B\n" +
-	"\x0flast_error_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rlastErrorTime\"\x0f\n" +
+	"last_error\x18\v \x01(\tH\x00R\tlastError\x88\x01\x01\x12B\n" +
+	"\x0flast_error_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rlastErrorTime\x12\x18\n" +
+	"\aretired\x18\r \x01(\bR\aretired\x12(\n" +
+	"\x10on_access_denied\x18\x0e \x01(\tR\x0eonAccessDenied\x12\x1d\n" +
+	"\aproblem\x18\x0f \x01(\tH\x01R\aproblem\x88\x01\x01B\r\n" +
+	"\v_last_errorB\n" +
+	"\n" +
+	"\b_problem\"\x0f\n" +
 	"\rReloadRequest\"N\n" +
 	"\x0eReloadResponse\x12<\n" +
 	"\bstranded\x18\x01 \x03(\v2 .kmsgateway.admin.v1.StrandedKeyR\bstranded\"\x12\n" +
@@ -1093,51 +1230,53 @@ func file_kmsgateway_admin_v1_admin_proto_rawDescGZIP() []byte {
 	return file_kmsgateway_admin_v1_admin_proto_rawDescData
 }
 
-var file_kmsgateway_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_kmsgateway_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_kmsgateway_admin_v1_admin_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),       // 0: kmsgateway.admin.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),      // 1: kmsgateway.admin.v1.GetStatusResponse
-	(*Callers)(nil),                // 2: kmsgateway.admin.v1.Callers
-	(*OpenPeerHeaderRequest)(nil),  // 3: kmsgateway.admin.v1.OpenPeerHeaderRequest
-	(*OpenPeerHeaderResponse)(nil), // 4: kmsgateway.admin.v1.OpenPeerHeaderResponse
-	(*Directory)(nil),              // 5: kmsgateway.admin.v1.Directory
-	(*UnreadableKey)(nil),          // 6: kmsgateway.admin.v1.UnreadableKey
-	(*Backend)(nil),                // 7: kmsgateway.admin.v1.Backend
-	(*ReloadRequest)(nil),          // 8: kmsgateway.admin.v1.ReloadRequest
-	(*ReloadResponse)(nil),         // 9: kmsgateway.admin.v1.ReloadResponse
-	(*TryReloadRequest)(nil),       // 10: kmsgateway.admin.v1.TryReloadRequest
-	(*TryReloadResponse)(nil),      // 11: kmsgateway.admin.v1.TryReloadResponse
-	(*StrandedKey)(nil),            // 12: kmsgateway.admin.v1.StrandedKey
-	(*durationpb.Duration)(nil),    // 13: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 14: google.protobuf.Timestamp
+	(*Alarm)(nil),                  // 2: kmsgateway.admin.v1.Alarm
+	(*Callers)(nil),                // 3: kmsgateway.admin.v1.Callers
+	(*OpenPeerHeaderRequest)(nil),  // 4: kmsgateway.admin.v1.OpenPeerHeaderRequest
+	(*OpenPeerHeaderResponse)(nil), // 5: kmsgateway.admin.v1.OpenPeerHeaderResponse
+	(*Directory)(nil),              // 6: kmsgateway.admin.v1.Directory
+	(*UnreadableKey)(nil),          // 7: kmsgateway.admin.v1.UnreadableKey
+	(*Backend)(nil),                // 8: kmsgateway.admin.v1.Backend
+	(*ReloadRequest)(nil),          // 9: kmsgateway.admin.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 10: kmsgateway.admin.v1.ReloadResponse
+	(*TryReloadRequest)(nil),       // 11: kmsgateway.admin.v1.TryReloadRequest
+	(*TryReloadResponse)(nil),      // 12: kmsgateway.admin.v1.TryReloadResponse
+	(*StrandedKey)(nil),            // 13: kmsgateway.admin.v1.StrandedKey
+	(*durationpb.Duration)(nil),    // 14: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 15: google.protobuf.Timestamp
 }
 var file_kmsgateway_admin_v1_admin_proto_depIdxs = []int32{
-	13, // 0: kmsgateway.admin.v1.GetStatusResponse.lease_left:type_name -> google.protobuf.Duration
-	7,  // 1: kmsgateway.admin.v1.GetStatusResponse.backends:type_name -> kmsgateway.admin.v1.Backend
-	6,  // 2: kmsgateway.admin.v1.GetStatusResponse.unreadable:type_name -> kmsgateway.admin.v1.UnreadableKey
-	5,  // 3: kmsgateway.admin.v1.GetStatusResponse.directories:type_name -> kmsgateway.admin.v1.Directory
-	14, // 4: kmsgateway.admin.v1.GetStatusResponse.remembers_since:type_name -> google.protobuf.Timestamp
-	2,  // 5: kmsgateway.admin.v1.GetStatusResponse.callers:type_name -> kmsgateway.admin.v1.Callers
-	14, // 6: kmsgateway.admin.v1.Callers.status_time:type_name -> google.protobuf.Timestamp
-	14, // 7: kmsgateway.admin.v1.Callers.v1_time:type_name -> google.protobuf.Timestamp
-	14, // 8: kmsgateway.admin.v1.UnreadableKey.last_time:type_name -> google.protobuf.Timestamp
-	14, // 9: kmsgateway.admin.v1.Backend.credential_expiry:type_name -> google.protobuf.Timestamp
-	14, // 10: kmsgateway.admin.v1.Backend.last_error_time:type_name -> google.protobuf.Timestamp
-	12, // 11: kmsgateway.admin.v1.ReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
-	12, // 12: kmsgateway.admin.v1.TryReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
-	0,  // 13: kmsgateway.admin.v1.AdminService.GetStatus:input_type -> kmsgateway.admin.v1.GetStatusRequest
-	8,  // 14: kmsgateway.admin.v1.AdminService.Reload:input_type -> kmsgateway.admin.v1.ReloadRequest
-	10, // 15: kmsgateway.admin.v1.AdminService.TryReload:input_type -> kmsgateway.admin.v1.TryReloadRequest
-	3,  // 16: kmsgateway.admin.v1.AdminService.OpenPeerHeader:input_type -> kmsgateway.admin.v1.OpenPeerHeaderRequest
-	1,  // 17: kmsgateway.admin.v1.AdminService.GetStatus:output_type -> kmsgateway.admin.v1.GetStatusResponse
-	9,  // 18: kmsgateway.admin.v1.AdminService.Reload:output_type -> kmsgateway.admin.v1.ReloadResponse
-	11, // 19: kmsgateway.admin.v1.AdminService.TryReload:output_type -> kmsgateway.admin.v1.TryReloadResponse
-	4,  // 20: kmsgateway.admin.v1.AdminService.OpenPeerHeader:output_type -> kmsgateway.admin.v1.OpenPeerHeaderResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	14, // 0: kmsgateway.admin.v1.GetStatusResponse.lease_left:type_name -> google.protobuf.Duration
+	8,  // 1: kmsgateway.admin.v1.GetStatusResponse.backends:type_name -> kmsgateway.admin.v1.Backend
+	7,  // 2: kmsgateway.admin.v1.GetStatusResponse.unreadable:type_name -> kmsgateway.admin.v1.UnreadableKey
+	6,  // 3: kmsgateway.admin.v1.GetStatusResponse.directories:type_name -> kmsgateway.admin.v1.Directory
+	15, // 4: kmsgateway.admin.v1.GetStatusResponse.remembers_since:type_name -> google.protobuf.Timestamp
+	3,  // 5: kmsgateway.admin.v1.GetStatusResponse.callers:type_name -> kmsgateway.admin.v1.Callers
+	2,  // 6: kmsgateway.admin.v1.GetStatusResponse.alarms:type_name -> kmsgateway.admin.v1.Alarm
+	15, // 7: kmsgateway.admin.v1.Callers.status_time:type_name -> google.protobuf.Timestamp
+	15, // 8: kmsgateway.admin.v1.Callers.v1_time:type_name -> google.protobuf.Timestamp
+	15, // 9: kmsgateway.admin.v1.UnreadableKey.last_time:type_name -> google.protobuf.Timestamp
+	15, // 10: kmsgateway.admin.v1.Backend.credential_expiry:type_name -> google.protobuf.Timestamp
+	15, // 11: kmsgateway.admin.v1.Backend.last_error_time:type_name -> google.protobuf.Timestamp
+	13, // 12: kmsgateway.admin.v1.ReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
+	13, // 13: kmsgateway.admin.v1.TryReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
+	0,  // 14: kmsgateway.admin.v1.AdminService.GetStatus:input_type -> kmsgateway.admin.v1.GetStatusRequest
+	9,  // 15: kmsgateway.admin.v1.AdminService.Reload:input_type -> kmsgateway.admin.v1.ReloadRequest
+	11, // 16: kmsgateway.admin.v1.AdminService.TryReload:input_type -> kmsgateway.admin.v1.TryReloadRequest
+	4,  // 17: kmsgateway.admin.v1.AdminService.OpenPeerHeader:input_type -> kmsgateway.admin.v1.OpenPeerHeaderRequest
+	1,  // 18: kmsgateway.admin.v1.AdminService.GetStatus:output_type -> kmsgateway.admin.v1.GetStatusResponse
+	10, // 19: kmsgateway.admin.v1.AdminService.Reload:output_type -> kmsgateway.admin.v1.ReloadResponse
+	12, // 20: kmsgateway.admin.v1.AdminService.TryReload:output_type -> kmsgateway.admin.v1.TryReloadResponse
+	5,  // 21: kmsgateway.admin.v1.AdminService.OpenPeerHeader:output_type -> kmsgateway.admin.v1.OpenPeerHeaderResponse
+	18, // [18:22] is the sub-list for method output_type
+	14, // [14:18] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_kmsgateway_admin_v1_admin_proto_init() }
@@ -1145,13 +1284,16 @@ func file_kmsgateway_admin_v1_admin_proto_init() {
 	if File_kmsgateway_admin_v1_admin_proto != nil {
 		return
 	}
+	file_kmsgateway_admin_v1_admin_proto_msgTypes[1].OneofWrappers = []any{}
+	file_kmsgateway_admin_v1_admin_proto_msgTypes[6].OneofWrappers = []any{}
+	file_kmsgateway_admin_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kmsgateway_admin_v1_admin_proto_rawDesc), len(file_kmsgateway_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

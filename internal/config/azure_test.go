@@ -25,9 +25,9 @@ func TestAKeyThatIsReadWithRSA15HoldsNoSlots(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		loaded, err := f.Open(nil)
+		loaded, err := f.Open()
 		if err == nil {
-			loaded.CloseExcept(nil)
+			loaded.CloseExcept()
 		}
 		if (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: got %v, want %q", backends, err, want)

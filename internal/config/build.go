@@ -3,6 +3,8 @@ package config
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -31,28 +33,44 @@ type opened struct {
 	backend  backends.Backend
 }
 
-// CloseExcept closes the backends that kept, which may be nil, does not share.
-func (l *Loaded) CloseExcept(kept *Loaded) {
-	for _, o := range l.opened {
-		if !kept.has(o.backend) {
-			_ = o.backend.Close() // Nothing more can be done about a backend that is gone.
+// Backends yields each backend of the configs once. Any of those may be nil.
+func Backends(all ...*Loaded) iter.Seq[backends.Backend] {
+	set := map[backends.Backend]bool{}
+	for _, o := range openedBy(all) {
+		set[o.backend] = true
+	}
+	return maps.Keys(set)
+}
+
+func openedBy(all []*Loaded) (list []opened) {
+	for _, l := range all {
+		if l != nil {
+			list = append(list, l.opened...)
+		}
+	}
+	return list
+}
+
+// CloseExcept closes the backends that none of kept shares. l may be nil.
+func (l *Loaded) CloseExcept(kept ...*Loaded) {
+	shared := slices.Collect(Backends(kept...))
+	for b := range Backends(l) {
+		if !slices.Contains(shared, b) {
+			_ = b.Close() // Nothing more can be done about a backend that is gone.
 		}
 	}
 }
 
-func (l *Loaded) has(b backends.Backend) bool {
-	return l != nil && slices.ContainsFunc(l.opened, func(o opened) bool { return o.backend == b })
-}
-
 // open takes the backend from previous if its settings are unchanged, so that
 // it keeps its credentials and connections through a reload.
-func (l *Loaded) open(listen string, settings Provider, c choice, previous *Loaded) (backends.Backend, error) {
-	if previous != nil {
-		for _, o := range previous.opened {
-			if o.listen == listen && reflect.DeepEqual(o.settings, settings) && !l.has(o.backend) {
-				l.opened = append(l.opened, o)
-				return o.backend, nil
-			}
+func (l *Loaded) open(listen string, settings Provider, c choice, previous []*Loaded) (backends.Backend, error) {
+	for _, o := range openedBy(previous) {
+		if o.listen != listen || !reflect.DeepEqual(o.settings, settings) {
+			continue
+		}
+		if !slices.ContainsFunc(l.opened, func(taken opened) bool { return taken.backend == o.backend }) {
+			l.opened = append(l.opened, o)
+			return o.backend, nil
 		}
 	}
 	b, err := c.open()
@@ -62,9 +80,8 @@ func (l *Loaded) open(listen string, settings Provider, c choice, previous *Load
 	return b, err
 }
 
-// Open makes the file's backends, or shares those of previous, which may be
-// nil, and checks the whole. It calls no backend.
-func (f *File) Open(previous *Loaded) (*Loaded, error) {
+// Open makes the file's backends, or shares those of previous, and checks the whole. It calls no backend.
+func (f *File) Open(previous ...*Loaded) (*Loaded, error) {
 	return f.open(previous, func(_ Provider, c choice) choice { return c })
 }
 
@@ -72,10 +89,10 @@ func (f *File) Open(previous *Loaded) (*Loaded, error) {
 type adapter func(Provider, choice) choice
 
 // open is Open with each backend made by what adapt returns for it.
-func (f *File) open(previous *Loaded, adapt adapter) (*Loaded, error) {
+func (f *File) open(previous []*Loaded, adapt adapter) (*Loaded, error) {
 	l := &Loaded{Config: gateway.Config{HealthAddress: defaultHealthAddress, AccessDeniedGrace: defaultGrace}}
 	l.Needs = f.Needs()
-	l.StateDir, l.KeyCacheDir = f.StateDir, f.KeyCacheDir
+	l.StateDir, l.StateDirIsDefault, l.KeyCacheDir = f.EffectiveStateDir(), f.StateDir == nil, f.KeyCacheDir
 	l.Hash, l.ReloadOnChange = f.Hash(), f.ReloadOnChange
 	if f.HealthAddress != nil {
 		l.HealthAddress = healthAddress(*f.HealthAddress)
@@ -84,13 +101,13 @@ func (f *File) open(previous *Loaded, adapt adapter) (*Loaded, error) {
 		l.AccessDeniedGrace = *f.AccessDeniedGrace
 	}
 	if err := f.openKeyrings(l, previous, adapt); err != nil {
-		l.CloseExcept(previous)
+		l.CloseExcept(previous...)
 		return nil, err
 	}
 	return l, nil
 }
 
-func (f *File) openKeyrings(l, previous *Loaded, adapt adapter) error {
+func (f *File) openKeyrings(l *Loaded, previous []*Loaded, adapt adapter) error {
 	for i, k := range f.Keyrings {
 		path := fmt.Sprintf("keyrings.%d", i)
 		ring, err := f.keyring(path, k)
@@ -118,15 +135,19 @@ func (f *File) openKeyrings(l, previous *Loaded, adapt adapter) error {
 }
 
 // member returns the part that the file assigns to a backend, and the way to make that backend.
-func (b Backend) member() (gateway.Backend, choice, error) {
-	member := gateway.Backend{
+func (b Backend) member() (policy.Member, choice, error) {
+	member := policy.Member{
 		Name:           b.Name,
-		DecryptOnly:    b.DecryptOnly,
+		DecryptOnly:    b.DecryptOnly || b.Retired,
+		Retired:        b.Retired,
 		Legacy:         b.Legacy != nil && *b.Legacy,
 		OnAccessDenied: policy.OnDenied(b.OnAccessDenied),
 		SettingsID:     b.settingsID(),
 	}
 	c, err := b.chosen()
+	if b.Retired && c.openUnread != nil {
+		c.open = c.openUnread
+	}
 	if c.legacy != nil {
 		member.Legacy, err = c.legacy.Legacy(b.Legacy)
 	}
@@ -137,33 +158,17 @@ func (b Backend) member() (gateway.Backend, choice, error) {
 func (f *File) keyring(path string, k Keyring) (gateway.Keyring, error) {
 	ring := gateway.Keyring{
 		Listen: k.Listen, Socket: gateway.Socket{Group: k.SocketGroup, AllowedUIDs: k.AllowedUIDs},
-		Format: gateway.Format(k.Format), MinBackends: k.MinBackends, OutageLease: k.OutageLease,
-		Generation: k.Generation, StatusVersion: k.StatusVersion,
-		Policy: policy.Settings{
-			AttemptTimeout: k.AttemptTimeout,
-			HedgeAfter:     k.HedgeAfter,
-			ProbeInterval:  k.ProbeInterval,
-			RetryTokens:    k.RetryTokens,
-		},
+		Terms: k.Terms,
 	}
 	if k.Listen != "" && !filepath.IsAbs(k.Listen) && !strings.HasPrefix(k.Listen, "@") &&
 		!strings.HasPrefix(k.Listen, "unix://") {
 		ring.Listen = filepath.Join(f.dir, k.Listen)
 	}
 	// To the gateway a zero means the default, which is not what a written 0 asks for.
-	for _, field := range []struct {
-		key   string
-		value int64
-	}{
-		{"minBackends", int64(k.MinBackends)},
-		{"outageLease", int64(k.OutageLease)},
-		{"attemptTimeout", int64(k.AttemptTimeout)},
-		{"hedgeAfter", int64(k.HedgeAfter)},
-		{"probeInterval", int64(k.ProbeInterval)},
-		{"retryTokens", int64(k.RetryTokens)},
-	} {
-		if path := path + "." + field.key; f.lines[path] != 0 && field.value <= 0 {
-			return ring, f.fault(path, errors.New(field.key+" must be above 0; remove it for the default"))
+	for key, field := range Keys(reflect.TypeOf(k.Terms)) {
+		value, path := reflect.ValueOf(k.Terms).FieldByIndex(field.Index), path+"."+key
+		if f.lines[path] != 0 && value.CanInt() && value.Int() <= 0 {
+			return ring, f.fault(path, errors.New(key+" must be above 0; remove it for the default"))
 		}
 	}
 	if k.SocketMode != "" {

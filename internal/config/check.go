@@ -12,7 +12,7 @@ import (
 func (f *File) Check() error {
 	l, err := f.open(nil, Provider.orAbsent)
 	if err == nil {
-		l.CloseExcept(nil)
+		l.CloseExcept()
 	}
 	return err
 }

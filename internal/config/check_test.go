@@ -12,13 +12,13 @@ func TestABackendThatIsLeftOutHidesNoOtherFault(t *testing.T) {
 	t.Parallel()
 	const hsm = "{name: hsm, pkcs11: {moduleFile: /m.so, token: t, key: k, pinFile: /pin}"
 	withoutCgo := func(_ Provider, c choice) choice {
-		return choice{c.key, func() (backends.Backend, error) {
+		return choice{key: c.key, open: func() (backends.Backend, error) {
 			b, err := c.open()
 			if err == nil && c.key == "pkcs11" {
 				return nil, errors.Join(errors.ErrUnsupported, b.Close())
 			}
 			return b, err
-		}, c.legacy}
+		}}
 	}
 	for list, want := range map[string]string{
 		hsm + "}":                 "",

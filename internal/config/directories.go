@@ -1,7 +1,16 @@
 package config
 
-// Where generated configs put stateDir and keyCacheDir. The daemon has no default for either.
 const (
-	UsualStateDir    = "/var/lib/kms-gateway"
+	// DefaultStateDir is stateDir, unless a config file says otherwise.
+	DefaultStateDir = "/var/lib/kms-gateway"
+	// UsualKeyCacheDir is where generated configs put keyCacheDir, which has no default.
 	UsualKeyCacheDir = "/run/kms-gateway"
 )
+
+// EffectiveStateDir returns stateDir with its default filled in. It is "" if the file turns it off.
+func (f *File) EffectiveStateDir() string {
+	if f.StateDir == nil {
+		return DefaultStateDir
+	}
+	return *f.StateDir
+}

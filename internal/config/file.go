@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kmsgateway/kms-gateway/internal/text"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const maxFileSize = text.MiB
@@ -23,7 +24,7 @@ type File struct {
 	Version           int            `yaml:"version"`
 	HealthAddress     *string        `yaml:"healthAddress,omitempty"`
 	AccessDeniedGrace *time.Duration `yaml:"accessDeniedGrace,omitempty"`
-	StateDir          string         `yaml:"stateDir,omitempty"`
+	StateDir          *string        `yaml:"stateDir,omitempty"`
 	KeyCacheDir       string         `yaml:"keyCacheDir,omitempty"`
 	ReloadOnChange    bool           `yaml:"reloadOnChange,omitempty"`
 	Keyrings          []Keyring      `yaml:"keyrings"`
@@ -35,20 +36,12 @@ type File struct {
 
 // Keyring is an entry of keyrings.
 type Keyring struct {
-	Listen         string        `yaml:"listen"`
-	SocketMode     string        `yaml:"socketMode,omitempty"`
-	SocketGroup    string        `yaml:"socketGroup,omitempty"`
-	AllowedUIDs    []uint32      `yaml:"allowedUids,omitempty"`
-	Format         string        `yaml:"format,omitempty"`
-	MinBackends    int           `yaml:"minBackends,omitempty"`
-	OutageLease    time.Duration `yaml:"outageLease,omitempty"`
-	Generation     uint64        `yaml:"generation,omitempty"`
-	StatusVersion  string        `yaml:"statusVersion,omitempty"`
-	AttemptTimeout time.Duration `yaml:"attemptTimeout,omitempty"`
-	HedgeAfter     time.Duration `yaml:"hedgeAfter,omitempty"`
-	ProbeInterval  time.Duration `yaml:"probeInterval,omitempty"`
-	RetryTokens    int           `yaml:"retryTokens,omitempty"`
-	Backends       []Backend     `yaml:"backends"`
+	Listen       string   `yaml:"listen"`
+	SocketMode   string   `yaml:"socketMode,omitempty"`
+	SocketGroup  string   `yaml:"socketGroup,omitempty"`
+	AllowedUIDs  []uint32 `yaml:"allowedUids,omitempty"`
+	policy.Terms `yaml:",inline"`
+	Backends     []Backend `yaml:"backends"`
 }
 
 // Backend is an entry of backends.
@@ -57,6 +50,7 @@ type Backend struct {
 	Provider       `yaml:",inline"`
 	OnAccessDenied string `yaml:"onAccessDenied,omitempty"`
 	DecryptOnly    bool   `yaml:"decryptOnly,omitempty"`
+	Retired        bool   `yaml:"retired,omitempty"`
 	Legacy         *bool  `yaml:"legacy,omitempty"`
 }
 

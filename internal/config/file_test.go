@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const clean = `version: 1
@@ -58,7 +58,7 @@ func TestACleanFile(t *testing.T) {
 	f, l := mustLoad(t, clean, nil)
 	k := l.Keyrings[0]
 	if l.HealthAddress != "127.0.0.1:8083" || l.AccessDeniedGrace != 15*time.Second || k.Listen != "/run/kms.sock" ||
-		k.Socket.Mode != 0o660 || k.OutageLease != 12*time.Hour || k.Format == gateway.Direct ||
+		k.Socket.Mode != 0o660 || k.OutageLease != 12*time.Hour || k.Format == policy.Direct ||
 		!k.Backends[0].Legacy || k.Backends[0].DecryptOnly || !k.Backends[1].DecryptOnly {
 		t.Errorf("%+v", l.Config)
 	}
@@ -192,8 +192,8 @@ func FuzzParse(f *testing.F) {
 				}
 			}
 		}
-		if l, err := file.Open(nil); err == nil {
-			defer l.CloseExcept(nil)
+		if l, err := file.Open(); err == nil {
+			defer l.CloseExcept()
 			if err := l.Validate(); err != nil {
 				t.Fatal(err)
 			}

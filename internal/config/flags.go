@@ -171,8 +171,8 @@ func (f *Flags) config() (gateway.Config, error) {
 		return cfg, err
 	}
 	for i, listen := range f.listen {
-		ring := gateway.Keyring{Listen: listen, Socket: socket, Policy: settings}
-		b := gateway.Backend{OnAccessDenied: policy.OnDenied(f.onDenied)}
+		ring := gateway.Keyring{Listen: listen, Socket: socket, Terms: policy.Terms{Settings: settings}}
+		b := policy.Member{OnAccessDenied: policy.OnDenied(f.onDenied)}
 		var err error
 		if f.localKeyFile != "" {
 			b.Name = "local"
@@ -183,13 +183,13 @@ func (f *Flags) config() (gateway.Config, error) {
 			if i < len(contexts) {
 				aws.EncryptionContext = contexts[i]
 			}
-			ring.Format, b.Name, b.Legacy = gateway.Direct, "aws", true
+			ring.Format, b.Name, b.Legacy = policy.Direct, "aws", true
 			b.Backend, err = awskms.New(aws)
 		}
 		if err != nil {
 			return cfg, err
 		}
-		ring.Backends = []gateway.Backend{b}
+		ring.Backends = []policy.Member{b}
 		cfg.Keyrings = append(cfg.Keyrings, ring)
 	}
 	return cfg, cfg.Validate()

@@ -2,11 +2,12 @@ package config
 
 import (
 	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // IneffectiveSettings says which settings of a keyring have no effect in its format.
 func IneffectiveSettings(k gateway.Keyring) []string {
-	if k.Format != gateway.Direct {
+	if k.Format != policy.Direct {
 		return nil
 	}
 	var warnings []string

@@ -3,15 +3,15 @@ package config
 import (
 	"fmt"
 
-	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // OpenBackends makes each keyring's backends for use away from the node. So it
 // checks nothing about sockets, and goes on past a backend that cannot be made.
 // It calls no backend. The caller closes them.
-func (f *File) OpenBackends() (rings [][]gateway.Backend, faults []error) {
+func (f *File) OpenBackends() (rings [][]policy.Member, faults []error) {
 	for i, k := range f.Keyrings {
-		var ring []gateway.Backend
+		var ring []policy.Member
 		for j, b := range k.Backends {
 			made, c, err := b.member()
 			if err == nil {

@@ -51,6 +51,8 @@ type choice struct {
 	open func() (backends.Backend, error)
 	// legacy is nil unless the settings have a say in the backend's legacy key.
 	legacy legacyRule
+	// openUnread is set for a type whose open reads a file. It reads none.
+	openUnread func() (backends.Backend, error)
 }
 
 // legacyRule is the settings of a type of backend that has a default, or a demand, for legacy.
@@ -63,8 +65,14 @@ func choose[C any](key string, settings *C, open func(C) (backends.Backend, erro
 	if settings == nil {
 		return choice{key: key}
 	}
-	rule, _ := any(settings).(legacyRule)
-	return choice{key, func() (backends.Backend, error) { return open(*settings) }, rule}
+	c := choice{key: key, open: func() (backends.Backend, error) { return open(*settings) }}
+	c.legacy, _ = any(settings).(legacyRule)
+	if lazy, ok := any(settings).(interface {
+		Unread() (backends.Backend, error)
+	}); ok {
+		c.openUnread = lazy.Unread
+	}
+	return c
 }
 
 func (p Provider) chosen() (choice, error) {

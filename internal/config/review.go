@@ -4,13 +4,20 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/local"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
+// Part is what a config makes of a backend, defaults included.
+type Part struct {
+	Listen         string          `json:"listen"`
+	Name           string          `json:"name"`
+	Role           string          `json:"role"`
+	OnAccessDenied policy.OnDenied `json:"onAccessDenied,omitempty"`
+}
+
 // Review is Check without what only the node can tell: it reads no key file and looks up no
-// group. It returns the warnings that the daemon would log.
-func (f *File) Review() (warnings []string, err error) {
+// group. It returns the warnings that the daemon would log, and each backend's part.
+func (f *File) Review() (warnings []string, parts []Part, err error) {
 	portable := *f
 	portable.Keyrings = slices.Clone(f.Keyrings)
 	for i, k := range portable.Keyrings {
@@ -20,28 +27,26 @@ func (f *File) Review() (warnings []string, err error) {
 	}
 	l, err := portable.open(nil, Provider.withoutFiles)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	defer l.CloseExcept(nil)
+	defer l.CloseExcept()
 	for i, k := range l.Keyrings {
 		for _, warning := range IneffectiveSettings(k) {
 			warnings = append(warnings, "keyring "+f.Keyrings[i].Listen+": "+warning)
 		}
-		for _, b := range k.Backends {
+		for _, b := range policy.WithPolicies(k.Backends) {
+			parts = append(parts, Part{f.Keyrings[i].Listen, b.Name, policy.Role(b.DecryptOnly, b.Retired), b.Policy()})
 			if warning := b.Backend.Info().Warning; warning != "" {
 				warnings = append(warnings, "backend "+b.Name+": "+warning)
 			}
 		}
 	}
-	return warnings, nil
+	return warnings, parts, nil
 }
 
-// withoutFiles replaces the one type of backend that reads a file as it is made.
 func (p Provider) withoutFiles(c choice) choice {
-	if p.Local == nil || p.Local.KeyFile == "" {
-		return p.orAbsent(c)
+	if c.openUnread != nil {
+		c.open = c.openUnread
 	}
-	info := backends.Info{Type: c.key, Key: p.Local.KeyFile, Warning: local.Warning}
-	c.open = func() (backends.Backend, error) { return &absent{info: info}, nil }
-	return c
+	return p.orAbsent(c)
 }

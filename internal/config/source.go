@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -15,8 +16,8 @@ func (f *Flags) Reloadable() bool { return f.file != "" }
 func (f *Flags) File() string { return f.file }
 
 // Load returns what the flags, or the file that they name, say to serve.
-// Backends of previous, which may be nil, are shared where nothing changed.
-func (f *Flags) Load(previous *Loaded) (*Loaded, error) {
+// Backends of previous are shared where nothing changed.
+func (f *Flags) Load(previous ...*Loaded) (*Loaded, error) {
 	if f.file == "" {
 		cfg, err := f.config()
 		if err != nil {
@@ -35,10 +36,11 @@ func (f *Flags) Load(previous *Loaded) (*Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := file.Open(previous)
+	l, err := file.Open(previous...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.file, err)
 	}
+	l.File, _ = filepath.Abs(f.file) // It fails only with no working directory, where the file was not read.
 	l.HealthzPath, l.LivezPath = f.healthzPath, f.livezPath
 	if f.set.Changed("health-port") {
 		l.HealthAddress = healthAddress(f.healthPort)
@@ -47,7 +49,7 @@ func (f *Flags) Load(previous *Loaded) (*Loaded, error) {
 		l.AccessDeniedGrace = f.grace
 	}
 	if err := l.Validate(); err != nil {
-		l.CloseExcept(previous)
+		l.CloseExcept(previous...)
 		return nil, err
 	}
 	return l, nil

@@ -17,6 +17,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/telemetry"
 )
 
@@ -68,7 +69,7 @@ func serve(ctx context.Context, opts Options, log *slog.Logger) (status int, err
 	if err := forbidCoreDumps(); err != nil {
 		log.Warn("cannot turn core dumps off; one would hold key material", "error", err)
 	}
-	cfg, err := opts.Flags.Load(nil)
+	cfg, err := opts.Flags.Load()
 	if err != nil {
 		return ExitConfig, err
 	}
@@ -106,11 +107,21 @@ func serve(ctx context.Context, opts Options, log *slog.Logger) (status int, err
 	}
 	switch err := g.Run(ctx); {
 	case errors.Is(err, gateway.ErrAccessDenied):
-		return ExitDenied, err
+		return leaveReason(cfg.Config, ExitDenied, err)
+	case errors.Is(err, gateway.ErrKeysLost):
+		return leaveReason(cfg.Config, ExitConfig, err)
 	case err != nil:
 		return ExitFailure, err
 	}
 	return 0, nil
+}
+
+// leaveReason lets the tools say why the gateway is down.
+func leaveReason(cfg gateway.Config, status int, reason error) (int, error) {
+	for _, k := range cfg.Keyrings {
+		kmsclient.NoteExit(k.Listen, status, reason)
+	}
+	return status, reason
 }
 
 func warn(log *slog.Logger, opts Options, cfg gateway.Config) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/config"
 )
 
 // logOutLimit bounds what logging out adds to an exit, even behind a reload that hangs.
@@ -19,11 +20,9 @@ func (r *reloader) logOut() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		var closing sync.WaitGroup
-		for _, k := range r.current.Keyrings {
-			for _, b := range k.Backends {
-				if holder, ok := b.Backend.(backends.SessionHolder); ok {
-					closing.Go(holder.LogOut)
-				}
+		for b := range config.Backends(append(r.lingering, r.current, r.tried)...) {
+			if holder, ok := b.(backends.SessionHolder); ok {
+				closing.Go(holder.LogOut)
 			}
 		}
 		closing.Wait()

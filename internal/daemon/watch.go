@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/gateway"
-	"github.com/kmsgateway/kms-gateway/internal/backendkey"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const (
@@ -55,13 +55,13 @@ func (r *reloader) watch(ctx context.Context) {
 			continue
 		}
 		// The gateway logs the outcome.
-		_, _ = r.reloadIf(ctx, false, func(current, next *config.Loaded) error {
+		_ = r.reloadIf(ctx, false, func(current, next *config.Loaded) error {
 			if next.Hash != file {
 				return errChangedAgain
 			}
 			// A file that is cut short may lack this key, and its whole must still be seen.
 			next.ReloadOnChange = true
-			return checkWritersStay(current.Config, next.Config)
+			return checkNotCutShort(current.Config, next.Config)
 		})
 	}
 }
@@ -86,20 +86,22 @@ func hashOf(path string) string {
 	return file.Hash()
 }
 
-// checkWritersStay refuses what a file that is cut short, and still valid, would do.
-func checkWritersStay(current, next gateway.Config) error {
+// checkNotCutShort refuses a file that is valid, and whose list of backends ends early, at the cost of a writer.
+func checkNotCutShort(current, next gateway.Config) error {
+	sameName := func(a, b policy.Member) bool { return a.Name == b.Name }
 	for _, ring := range current.Keyrings {
 		i := slices.IndexFunc(next.Keyrings, func(k gateway.Keyring) bool { return k.Listen == ring.Listen })
-		for _, b := range ring.Backends {
-			// Keys of one name may be in several places, so a name or the settings must stay too.
-			sameKey := func(other gateway.Backend) bool {
-				named := backendkey.Same(b.Backend, other.Backend)
-				return named && (other.Name == b.Name || other.SettingsID == b.SettingsID)
-			}
-			// An escrow key cannot be made decryptOnly first, so it needs the command too.
-			if i >= 0 && !b.DecryptOnly && !slices.ContainsFunc(next.Keyrings[i].Backends, sameKey) {
-				return fmt.Errorf("the file lacks backend %s, which still writes, so it may be cut short; "+
-					`make that backend decryptOnly first, or run "kms-gatewayctl reload"`, b.Name)
+		if i < 0 {
+			continue
+		}
+		kept := min(len(next.Keyrings[i].Backends), len(ring.Backends))
+		if !slices.EqualFunc(ring.Backends[:kept], next.Keyrings[i].Backends, sameName) {
+			continue
+		}
+		for _, b := range ring.Backends[kept:] {
+			if !b.DecryptOnly {
+				return fmt.Errorf("the file ends before backend %s, which still writes, so it may be cut short; "+
+					`if that backend is meant to go, run "kms-gatewayctl reload"`, b.Name)
 			}
 		}
 	}

@@ -69,7 +69,7 @@ func (k *Key) Seal(plaintext []byte, inline bool) []byte {
 		associated, prefix = k.inline, k.inline
 	}
 	out := append(make([]byte, 0, len(prefix)+len(plaintext)+gcmOverhead), prefix...)
-	return k.aead.Seal(out, nil, plaintext, associated) //nolint:gosec // This AEAD draws its own random nonce.
+	return k.aead.Seal(out, nil, plaintext, associated)
 }
 
 // Open decrypts an envelope that bears this key's header.

@@ -32,6 +32,9 @@ func NewKEK() KEK {
 	return k
 }
 
+// KEKOf returns a KEK that is in use, so that other keys can wrap it.
+func KEKOf(secret Secret) KEK { return KEK{(*[kekSize]byte)(&secret)} }
+
 // Payload returns what a backend of the given type wraps into a slot.
 func (k KEK) Payload(backendType string) []byte {
 	return append([]byte(slotLabel+backendType), k.secret[:]...)

@@ -102,7 +102,8 @@ func (r *Rig) command() (*exec.Cmd, error) {
 		cmd = exec.Command(r.setup.Gateway, append(flags, termination)...)
 	default:
 		config := fmt.Appendf(nil,
-			"version: 1\nhealthAddress: %q\nkeyrings: [{listen: %q, backends: [{name: primary, aws: {key: %q}}]}]\n",
+			"version: 1\nstateDir: ''\nhealthAddress: %q\n"+
+				"keyrings: [{listen: %q, backends: [{name: primary, aws: {key: %q}}]}]\n",
 			health, socket, r.Key.ARN)
 		if err := os.WriteFile(r.path("config.yaml"), config, 0o600); err != nil {
 			return nil, err

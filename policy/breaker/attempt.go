@@ -24,6 +24,19 @@ type Attempt struct {
 	Err error
 }
 
+// Result names the outcome of an attempt or a probe, for metrics and status.
+func Result(err error) string {
+	switch {
+	case err == nil:
+		return "ok"
+	case errors.Is(err, context.Canceled):
+		return "canceled"
+	case backends.AsError(err).Throttled:
+		return "throttled"
+	}
+	return backends.AsError(err).Kind.String()
+}
+
 // request is an operation on one location.
 type request[T any] struct {
 	*Location

@@ -2,9 +2,12 @@
 package flood
 
 import (
+	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/pause"
@@ -17,10 +20,17 @@ const MaxConnections = 128
 // way in which servers hand it to a call.
 type Caller struct {
 	net.Addr
+	// Polled and Begun are for the server, which notes in them what the peer has asked.
+	Polled, Begun atomic.Bool
+
 	opened time.Time
 	calls  atomic.Int32
 	// lastCall is a time since opened, or 0 before the first call.
 	lastCall atomic.Int64
+	// closed is set once the connection has ended, and hungUp if the peer ended it.
+	closed atomic.Bool
+	hungUp atomic.Pointer[time.Time]
+
 	backlog  backlog
 	arrivals arrivals
 	replies  replies
@@ -47,6 +57,14 @@ func (c *Caller) Begin() {
 
 // End undoes Begin.
 func (c *Caller) End() { c.calls.Add(-1) }
+
+// Life returns when the connection opened, whether it has ended, and when the peer hung up, if it did.
+func (c *Caller) Life() (opened time.Time, ended bool, hungUp time.Time) {
+	if at := c.hungUp.Load(); at != nil {
+		return c.opened, true, *at
+	}
+	return c.opened, c.closed.Load(), time.Time{}
+}
 
 // lessUseful puts connections that never made a call first, and then goes by age.
 func (c *Caller) lessUseful(other *Caller) bool {
@@ -128,6 +146,9 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 	n, err := c.Conn.Read(p)
 	c.caller.arrivals.afterRead(n)
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		c.caller.hungUp.Store(new(time.Now()))
+	}
 	c.behind = n >= ReadBuffer
 	return n, err
 }
@@ -138,6 +159,7 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) Close() error {
+	c.caller.closed.Store(true)
 	c.listener.mu.Lock()
 	delete(c.listener.open, c)
 	c.listener.mu.Unlock()

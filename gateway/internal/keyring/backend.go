@@ -9,7 +9,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
-	"github.com/kmsgateway/kms-gateway/internal/readpath"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
@@ -24,6 +23,8 @@ type backend struct {
 	locations  []*location
 	stopProbes context.CancelFunc
 	slot       *ownSlot
+	// present is what key returns. Those who ask backends read it with no lock.
+	present atomic.Pointer[keyIdentity]
 }
 
 // ownSlot is a backend's slot of the current KEK, which each probe reopens. A
@@ -57,10 +58,9 @@ type location struct {
 	// probeBegan is of the latest probe, and askedAt of the latest to end.
 	probeBegan, askedAt time.Time
 	answeredAt          time.Time
-	// specimen is what the latest good probe wrapped. A change of its key counts
-	// only once a second probe agrees; until then it is in nextKey.
-	specimen backends.Wrapped
-	nextKey  *backends.Key
+	// key is what its probes wrap with, and nextKey a change that a second probe must confirm.
+	// Both are replaced and never changed.
+	key, nextKey *backends.Key
 
 	// logged is the state that was last logged.
 	logged string
@@ -97,20 +97,22 @@ func (b *backend) spokesman() *location {
 	return spokesman
 }
 
-// specimen returns something that b wrapped under its present key, if any.
-func (b *backend) specimen() (envelope.Slot, bool) {
-	for _, l := range append([]*location{b.spokesman()}, b.locations...) {
-		if l.specimen.Ciphertext != nil {
-			return envelope.Slot{Type: b.backendType, Wrapped: l.specimen}, true
-		}
-	}
-	return envelope.Slot{}, false
-}
-
 // key returns what b wraps with, or the zero value if no probe has told.
 func (b *backend) key() keyIdentity {
-	specimen, _ := b.specimen()
-	return identityOf(specimen)
+	if key := b.present.Load(); key != nil {
+		return *key
+	}
+	return keyIdentity{}
+}
+
+// followKey brings key up to date after a probe.
+func (b *backend) followKey() {
+	for _, l := range append([]*location{b.spokesman()}, b.locations...) {
+		if l.key != nil {
+			b.present.Store(&keyIdentity{b.backendType, *l.key})
+			return
+		}
+	}
 }
 
 func (b *backend) requestProbes() {
@@ -123,64 +125,4 @@ func (l *location) requestProbe() {
 	if l.requested.CompareAndSwap(false, true) {
 		l.wake.Raise()
 	}
-}
-
-// member is a backend in the part that one config gives it.
-type member struct {
-	Member
-	backend *backend
-}
-
-func (m member) writes() bool { return !m.DecryptOnly }
-
-// probed reports whether m writes and can prove that it reads.
-func (m member) probed() bool { return m.writes() && !m.backend.escrow }
-
-func (m member) reader() readpath.Reader {
-	b := m.backend
-	return readpath.Reader{
-		Backend:  b.calls,
-		Type:     b.backendType,
-		WrapOnly: b.escrow,
-		Legacy:   m.Legacy,
-		Key:      b.key().Key,
-	}
-}
-
-// assignSlots returns the index of each writing member's slot in header. A
-// header names keys and no backends, and an alias or a namesake holds several
-// keys, so the closest matches are made first.
-func assignSlots(header *envelope.Header, members []member) map[*backend]int {
-	holds := func(m member, slot envelope.Slot) bool {
-		return slot.Type == m.backend.backendType && m.Backend.Holds(slot.Key)
-	}
-	sameKey := func(m member, slot envelope.Slot) bool { return m.backend.key() == identityOf(slot) }
-	sameName := func(m member, slot envelope.Slot) bool {
-		return holds(m, slot) && slices.Contains([]string{m.backend.key().Name, m.Backend.Info().Key}, slot.Key.Name)
-	}
-	rounds := []struct {
-		writers bool
-		matches func(member, envelope.Slot) bool
-	}{{true, sameKey}, {false, sameKey}, {true, sameName}, {false, sameName}, {true, holds}}
-
-	assigned, taken := map[*backend]int{}, map[int]bool{}
-	for _, round := range rounds {
-		for _, m := range members {
-			if _, done := assigned[m.backend]; done || m.writes() != round.writers {
-				continue
-			}
-			for i, slot := range header.Slots {
-				if !taken[i] && round.matches(m, slot) {
-					assigned[m.backend], taken[i] = i, true
-					break
-				}
-			}
-		}
-	}
-	for _, m := range members {
-		if !m.writes() {
-			delete(assigned, m.backend)
-		}
-	}
-	return assigned
 }

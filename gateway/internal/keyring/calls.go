@@ -2,12 +2,10 @@ package keyring
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
@@ -27,32 +25,6 @@ type Status struct {
 	Outage error
 }
 
-// Status calls no backend. An error makes the API server stop writing.
-func (k *Keyring) Status(ctx context.Context) (Status, error) {
-	return k.await(ctx, (*snapshot).holdsWrites).status()
-}
-
-func (s *snapshot) status() (Status, error) {
-	switch {
-	case s.fault != nil && (s.phase == Locked || !s.keepsKeyID):
-		return Status{}, s.fault
-	case s.Direct:
-		return Status{KeyID: s.members[0].Backend.Info().Key, Outage: s.fault}, nil
-	default:
-		return Status{KeyID: s.kek.header.KeyID, Outage: s.fault}, nil
-	}
-}
-
-// Await returns once the keyring has started, whatever it found, or ctx is done.
-func (k *Keyring) Await(ctx context.Context) {
-	for s := k.snapshot.Load(); s.holdsWrites() && ctx.Err() == nil; s = k.snapshot.Load() {
-		select {
-		case <-s.superseded:
-		case <-ctx.Done():
-		}
-	}
-}
-
 // await returns the first snapshot that does not hold the call, or else the
 // latest one when the caller's time is up.
 func (k *Keyring) await(ctx context.Context, holds func(*snapshot) bool) *snapshot {
@@ -62,6 +34,12 @@ func (k *Keyring) await(ctx context.Context, holds func(*snapshot) bool) *snapsh
 	}
 	ctx, cancel := s.withMargin(ctx)
 	defer cancel()
+	return k.outwait(ctx, holds)
+}
+
+// outwait returns the first snapshot that does not hold, or else the latest one when ctx is done.
+func (k *Keyring) outwait(ctx context.Context, holds func(*snapshot) bool) *snapshot {
+	s := k.snapshot.Load()
 	for holds(s) && ctx.Err() == nil {
 		select {
 		case <-s.superseded:
@@ -76,7 +54,7 @@ func (k *Keyring) await(ctx context.Context, holds func(*snapshot) bool) *snapsh
 func (s *snapshot) withMargin(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
-		return context.WithTimeout(ctx, answeringLimit+s.Settings.AttemptTimeout)
+		return context.WithTimeout(ctx, answeringLimit+s.AttemptTimeout)
 	}
 	return context.WithDeadline(ctx, deadline.Add(-min(deadlineMargin, time.Until(deadline)/2)))
 }
@@ -91,29 +69,60 @@ type Encrypted struct {
 	LacksSlot bool
 }
 
+// whyClosed explains a snapshot that is locked or admits no call.
+func (s *snapshot) whyClosed() error {
+	if s.fault != nil {
+		return s.settled().fault
+	}
+	return s.explain("the keyring is starting")
+}
+
+func badRequest(err error) error { return &backends.Error{Kind: backends.BadRequest, Err: err} }
+
+// Status calls no backend. An error makes the API server stop writing.
+func (k *Keyring) Status(ctx context.Context) (Status, error) {
+	return k.await(ctx, (*snapshot).holdsWrites).settled().status()
+}
+
+func (s *snapshot) status() (Status, error) {
+	switch {
+	case s.fault != nil && (s.phase == Locked || !s.keepsKeyID):
+		return Status{}, s.fault
+	case s.direct():
+		return Status{KeyID: s.members[0].Backend.Info().Key, Outage: s.fault}, nil
+	default:
+		return Status{KeyID: s.own.header.KeyID, Outage: s.fault}, nil
+	}
+}
+
+// Await returns once the keyring has started, whatever it found, or ctx is done.
+func (k *Keyring) Await(ctx context.Context) { k.outwait(ctx, (*snapshot).holdsWrites) }
+
 // Encrypt protects plaintext in the configured format.
 func (k *Keyring) Encrypt(ctx context.Context, plaintext []byte, v1 bool) (Encrypted, error) {
 	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
 		return Encrypted{}, badRequest(fmt.Errorf("a plaintext has 1 to %d bytes, not %d",
 			maxPlaintext, len(plaintext)))
 	}
-	s := k.await(ctx, func(s *snapshot) bool { return !s.Direct && s.holdsWrites() })
+	s := k.await(ctx, func(s *snapshot) bool { return !s.started || (!s.direct() && s.holdsWrites()) })
 	switch {
-	case s.Direct:
+	case s.direct() && s.started:
 		return k.encryptDirect(ctx, s, plaintext)
 	case s.fault != nil:
-		return Encrypted{}, s.fault
+		return Encrypted{}, s.whyClosed()
 	}
-	message := s.kek.messages.Add(1)
+	message := s.own.messages.sealed.Add(1)
 	if message > maxMessages {
 		return Encrypted{}, s.explain("the KEK has reached its limit of messages and could not be replaced")
 	}
-	if k.directories != nil {
-		k.directories.reserve(s.kek, message)
+	k.reserve(&s.own.messages, message)
+	// The keyring may have locked while the disk was being waited for.
+	if latest := k.snapshot.Load(); latest.revoked {
+		return Encrypted{}, latest.whyClosed()
 	}
-	out := Encrypted{Ciphertext: s.key.Seal(plaintext, v1), KeyID: s.kek.header.KeyID, LacksSlot: s.lacksSlot}
+	out := Encrypted{Ciphertext: s.key.Seal(plaintext, v1), KeyID: s.own.header.KeyID, LacksSlot: s.lacksSlot}
 	if !v1 {
-		out.Annotations = s.kek.annotations
+		out.Annotations = s.own.annotations
 	}
 	return out, nil
 }
@@ -123,9 +132,9 @@ func (k *Keyring) Encrypt(ctx context.Context, plaintext []byte, v1 bool) (Encry
 // be stored.
 func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []byte) (Encrypted, error) {
 	if s.refusal != nil {
-		return Encrypted{}, s.fault
+		return Encrypted{}, s.whyClosed()
 	}
-	if s.path.IsSlot(plaintext) {
+	if s.live.IsSlot(plaintext) {
 		return Encrypted{}, badRequest(readpath.ErrSlotReplay)
 	}
 	primary := s.members[0]
@@ -134,50 +143,19 @@ func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []by
 	}
 	callCtx, cancel := s.withMargin(ctx)
 	defer cancel()
-	call := breaker.Call[backends.Wrapped]{Backend: primary.backend.calls, Run: wrap}
-	wrapped, err := breaker.Do(callCtx, "wrap", call)
+	wrapped, err := breaker.Do(callCtx, "wrap", breaker.Call[backends.Wrapped]{Backend: primary.backend.calls, Run: wrap})
 	if err != nil {
 		return Encrypted{}, err
 	}
 	s = k.await(ctx, (*snapshot).holdsWrites)
-	if !s.admits || s.phase == Locked || (s.Direct && s.refusal != nil) {
+	if !s.admits || s.phase == Locked || (s.direct() && s.refusal != nil) {
 		return Encrypted{}, s.whyClosed()
 	}
-	writer := primary.Backend.(backends.DirectWriter) //nolint:forcetypeassert // The config has been checked.
-	out := Encrypted{Ciphertext: writer.DirectCiphertext(wrapped), KeyID: primary.Backend.Info().Key}
-	k.legacy.note(backends.Stored{Ciphertext: out.Ciphertext, KeyID: out.KeyID})
-	return out, nil
+	return primary.directly(wrapped), nil
 }
 
-// Decrypt opens data in either format, or another plugin's. keyID is the
-// request's or, for an envelope that opened under KMS v1, its header's.
-func (k *Keyring) Decrypt(ctx context.Context, stored backends.Stored) (plaintext []byte, keyID string, err error) {
-	keyID = stored.KeyID
-	if len(stored.Ciphertext) == 0 {
-		return nil, keyID, badRequest(errors.New("the ciphertext is empty"))
-	}
-	s := k.await(ctx, (*snapshot).holdsReads)
-	if s.phase == Locked || s.holdsReads() {
-		return nil, keyID, s.whyClosed()
-	}
-	if envelope.IsEnvelope(stored.Ciphertext, stored.Annotations) {
-		plaintext, keyID, err = k.decryptEnvelope(ctx, s, stored)
-	} else {
-		plaintext, err = k.decryptLegacy(ctx, s, stored)
-	}
-	// The keyring may have locked while a backend was being asked.
-	if latest := k.snapshot.Load(); latest.phase == Locked {
-		return nil, keyID, latest.fault
-	}
-	return plaintext, keyID, err
+// directly returns what the direct format stores for the result of a Wrap.
+func (m member) directly(wrapped backends.Wrapped) Encrypted {
+	writer := m.Backend.(backends.DirectWriter) //nolint:forcetypeassert // The config has been checked.
+	return Encrypted{Ciphertext: writer.DirectCiphertext(wrapped), KeyID: m.Backend.Info().Key}
 }
-
-// whyClosed explains a snapshot that is locked or admits no call.
-func (s *snapshot) whyClosed() error {
-	if s.fault != nil {
-		return s.fault
-	}
-	return s.explain("the keyring is starting")
-}
-
-func badRequest(err error) error { return &backends.Error{Kind: backends.BadRequest, Err: err} }

@@ -3,11 +3,9 @@ package keyring
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/policy"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
@@ -18,32 +16,24 @@ type Options struct {
 	Tracer trace.Tracer
 	// OnChange is called after each decision. It must not block.
 	OnChange func()
+	// IsTrial reports whether a call is a tool's, whose data may never have been stored.
+	IsTrial func(context.Context) bool
 	// StateDir and KeyCacheDir are optional. Socket keeps keyrings apart in them.
 	StateDir, KeyCacheDir, Socket string
+	// StateDirIsDefault lets the keyring do without one that it cannot write.
+	StateDirIsDefault bool
 }
 
 // Config is what a reload replaces. It has been checked.
 type Config struct {
-	// Direct selects the format that is written. Both are read.
-	Direct      bool
-	MinBackends int
-	Lease       time.Duration
-	Generation  uint64
-	Settings    policy.Settings
+	policy.Terms
+	// Hash names the config file, if there is one.
+	Hash string
 	// Members is in order of preference.
-	Members  []Member
+	Members  []policy.Member
 	Observer Observer
-}
-
-// Member is a backend and its part in the keyring.
-type Member struct {
-	Name        string
-	Backend     backends.Backend
-	DecryptOnly bool
-	Legacy      bool
-	OnDenied    policy.OnDenied
-	// SettingsID changes whenever the backend's settings do.
-	SettingsID string
+	// NamedElsewhere, if set, returns the socket of another keyring whose config names a key, or "".
+	NamedElsewhere func(key string) string
 }
 
 // Observer is told of what metrics count.
@@ -60,25 +50,24 @@ type Danger string
 const (
 	// Revoked KEKs are dropped: each of their backends refuses them.
 	Revoked Danger = "revoked"
-	// Unrecognised KEKs serve out their lease, since this may be the last copy.
+	// Unrecognised KEKs may be the last copy.
 	Unrecognised Danger = "unrecognised"
 	// Expired KEKs are dropped, since their lease is over.
 	Expired Danger = "expired"
-	// Stranded KEKs have no backend since a reload.
+	// Stranded KEKs are dropped, since the config has no backend for them.
 	Stranded Danger = "stranded"
 )
 
 // Dangers lists every Danger.
 func Dangers() []Danger { return []Danger{Revoked, Unrecognised, Expired, Stranded} }
 
-func (c Config) withDefaults() Config {
-	c.Settings = c.Settings.WithDefaults()
-	if !c.Direct {
-		// The probe renews the current KEK's lease.
-		c.Settings.ProbeInterval = min(c.Settings.ProbeInterval, c.Lease/3)
-	}
-	return c
-}
+func (c *Config) direct() bool { return c.Format == policy.Direct }
 
-// reopenInterval is how often each cached KEK's lease is renewed.
-func (c *Config) reopenInterval() time.Duration { return min(time.Hour, c.Lease/3) }
+func (c Config) withDefaults() *Config {
+	c.Terms = c.WithDefaults()
+	if !c.direct() {
+		// The probe renews the current KEK's lease.
+		c.ProbeInterval = min(c.ProbeInterval, c.OutageLease/3)
+	}
+	return &c
+}

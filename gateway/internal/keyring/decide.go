@@ -63,6 +63,8 @@ type decision struct {
 	waitsFor []string
 	// admits is false while every call must wait for a backend's answer.
 	admits bool
+	// drafting says that a new KEK can be expected soon.
+	drafting bool
 	// recheck is when time alone will change the decision, if ever.
 	recheck time.Time
 }
@@ -80,12 +82,12 @@ func decide(s situation) decision {
 		d.phase, d.problem = directPhase(s)
 		return d
 	}
-	drafting := d.replaceKEK(s)
+	d.drafting = d.replaceKEK(s)
 	d.phase, d.problem = envelopePhase(s)
-	if drafting && !s.admitting && (s.kek == nil || !s.kek.fresh) {
+	if d.drafting && !s.admitting && (s.kek == nil || !s.kek.fresh) {
 		d.admits = false
 	}
-	if !d.admits || (drafting && d.phase == Unavailable) {
+	if !d.admits || (d.drafting && d.phase == Unavailable) {
 		d.phase, d.problem = Starting, ""
 	}
 	if s.kek != nil {
@@ -139,13 +141,13 @@ func directPhase(s situation) (Phase, string) {
 
 func envelopePhase(s situation) (Phase, string) {
 	switch {
+	case s.kek != nil && !s.kek.leaseEnds.IsZero() && !s.now.Before(s.kek.leaseEnds):
+		return Unavailable, leaseEnded
 	case s.kek == nil, !s.kek.open:
 		return Unavailable, "there is no KEK to write under"
 	case s.protection() < s.minBackends:
 		return Unavailable, fmt.Sprintf("%d of the %d backends that minBackends demands protect the KEK",
 			s.protection(), s.minBackends)
-	case !s.now.Before(s.kek.leaseEnds):
-		return Unavailable, leaseEnded
 	case s.working() == 0:
 		return Cached, ""
 	case s.slotHolders() < len(s.writers):

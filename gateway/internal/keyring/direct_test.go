@@ -48,7 +48,7 @@ func TestADenialLocksUntilAGoodProbe(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			b := fakes("a")[0]
 			cfg := format(b)
-			cfg.Members[0].OnDenied = policy.Wait
+			cfg.Members[0].OnAccessDenied = policy.Wait
 			n := start(t, cfg)
 			stored, id := n.write(), n.keyID()
 			for _, fault := range []fakebackend.Fault{denial(), outage()} {

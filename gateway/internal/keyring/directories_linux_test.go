@@ -13,6 +13,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 	"github.com/kmsgateway/kms-gateway/policy"
@@ -82,13 +83,13 @@ func TestARestartRemembersWhatHasOpened(t *testing.T) {
 		before := b.Unwraps.Load()
 		n := h.restart(over(b))
 		advance(time.Second)
-		if calls := b.Unwraps.Load() - before; calls > reopensPerSecond+10 {
+		if calls := b.Unwraps.Load() - before; calls > asksPerSecond+10 {
 			t.Errorf("%d calls in the first second", calls)
 		}
 		b.Set(outage())
 		n.mustRead(old[len(old)-50:]...) // The most recently used come first.
 		b.Set(nil)
-		advance(2 * retryReopenAfter)
+		advance(2 * table.RetryAfter)
 		b.Set(outage())
 		n.mustRead(old...)
 	})
@@ -265,7 +266,7 @@ func TestALockOutlivesARestart(t *testing.T) {
 
 func TestAConfigEndsARememberedLock(t *testing.T) {
 	for name, change := range map[string]func(*Config){
-		"failover": func(cfg *Config) { cfg.Members[0].OnDenied = policy.Failover },
+		"failover": func(cfg *Config) { cfg.Members[0].OnAccessDenied = policy.Failover },
 		"removal":  func(cfg *Config) { cfg.Members = cfg.Members[1:] },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -312,7 +313,7 @@ func TestTheKeyCacheRevivesNothingRevoked(t *testing.T) {
 					cfg := over(all[0])
 					switch part {
 					case "failover":
-						cfg.Members[0].OnDenied = policy.Failover
+						cfg.Members[0].OnAccessDenied = policy.Failover
 					case "decryptOnly":
 						cfg = over(all[1], all[0])
 						cfg.Members[1].DecryptOnly = true
@@ -362,14 +363,14 @@ func TestMessagesAreReservedInBlocks(t *testing.T) {
 		b, h := fakes("a")[0], withState(t)
 		n := h.restart(over(b))
 		const used = 5*messageBlock + 7
-		n.kek().messages.Store(used)
+		n.kek().messages.sealed.Store(used)
 		own := n.write()
 		record, err := store.NewState(h.StateDir, h.Socket).ReadKeyring()
 		if err != nil || record.Own.Reserved <= used {
 			t.Fatalf("stored %+v, %v", record.Own, err)
 		}
 		n = h.restart(over(b))
-		if count := n.kek().messages.Load(); count <= used || !sameKEK(n.write(), own) {
+		if count := n.kek().messages.sealed.Load(); count <= used || !sameKEK(n.write(), own) {
 			t.Errorf("the count went on from %d", count)
 		}
 	})
@@ -382,7 +383,7 @@ func TestAKEKThatCannotBeCountedIsReplaced(t *testing.T) {
 		own := n.write()
 		moved := filepath.Join(testbed.TmpfsDir(t), "moved")
 		testbed.Must(t, errors.Join(os.Rename(h.StateDir, moved), os.WriteFile(h.StateDir, nil, 0o600)))
-		n.kek().messages.Store(2 * messageBlock)
+		n.kek().messages.sealed.Store(2 * messageBlock)
 		n.mustRead(n.write())
 		advance(time.Minute)
 		next := n.write()

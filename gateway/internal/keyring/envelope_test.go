@@ -148,7 +148,7 @@ func TestTheCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 		b := fakes("a")[0]
 		n := start(t, over(b))
 		favourite := start(t, over(b)).write()
-		for i := range cacheSize + 10 {
+		for i := range maxRows + 10 {
 			if i%1000 == 0 {
 				n.mustRead(favourite)
 			}
@@ -156,7 +156,7 @@ func TestTheCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 		}
 		b.Set(outage())
 		n.mustRead(favourite, n.write())
-		if cached := n.Report().CachedKeys; cached != cacheSize {
+		if cached := n.Report().CachedKeys; cached != maxRows {
 			t.Fatalf("%d cached keys", cached)
 		}
 	})
@@ -170,14 +170,14 @@ func TestTheLease(t *testing.T) {
 		writer.stop()
 		// This is the shortest lease that is renewed hourly, as the default is. An outage costs a probe each second.
 		cfg := over(all...)
-		cfg.Lease = 3 * time.Hour
+		cfg.OutageLease = 3 * time.Hour
 		n := start(t, cfg)
 		n.mustRead(foreign)
 		own, id := n.write(), n.keyID()
-		advance(cfg.Lease + 6*time.Hour) // Both leases are renewed meanwhile.
+		advance(cfg.OutageLease + 6*time.Hour) // Both leases are renewed meanwhile.
 		all[0].Set(outage())
 		all[1].Set(outage())
-		advance(cfg.Lease - 70*time.Minute)
+		advance(cfg.OutageLease - 70*time.Minute)
 		n.mustRead(own, foreign, n.write())
 		if n.keyID() != id {
 			t.Fatal("an outage changed key_id")
@@ -208,7 +208,7 @@ func TestACachedKeyThatIsRefusedIsDropped(t *testing.T) {
 		all := fakes("a", "old")
 		stored := start(t, over(all[1])).write()
 		cfg := over(all...)
-		cfg.Members[1].DecryptOnly, cfg.Members[1].OnDenied = true, policy.Exit
+		cfg.Members[1].DecryptOnly, cfg.Members[1].OnAccessDenied = true, policy.Exit
 		n := start(t, cfg)
 		n.mustRead(stored)
 		all[1].Set(denial())
@@ -302,11 +302,11 @@ func TestAKEKIsReplacedLongBeforeItsMessageLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := start(t, over(fakes("a")...))
 		worn := n.kek()
-		worn.messages.Store(maxMessages)
+		worn.messages.sealed.Store(maxMessages)
 		if _, err := n.tryWrite(false); err == nil {
 			t.Fatal("wrote past the limit")
 		}
-		worn.messages.Store(maxMessages/16 + 1)
+		worn.messages.sealed.Store(maxMessages/16 + 1)
 		advance(time.Minute)
 		if n.kek() == worn {
 			t.Fatal("not replaced")
@@ -319,7 +319,7 @@ func TestFailoverGoesOnWithoutADeniedBackend(t *testing.T) {
 		all := fakes("a", "b")
 		onlyA := start(t, over(all[0])).write()
 		cfg := over(all...)
-		cfg.Members[0].OnDenied = policy.Failover
+		cfg.Members[0].OnAccessDenied = policy.Failover
 		n := start(t, cfg)
 		both, id := n.write(), n.keyID()
 		n.mustRead(onlyA)

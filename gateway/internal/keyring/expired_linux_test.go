@@ -15,13 +15,13 @@ func TestAKeyThatOnlyUnwrapsServesPastTheLease(t *testing.T) {
 		b := fakes("a")[0]
 		old := writeApart(t, 2, over(b))
 		cfg := over(b)
-		cfg.Lease = time.Hour
+		cfg.OutageLease = time.Hour
 		n := start(t, cfg)
 		n.mustRead(old[0])
 		own := n.write()
 
 		b.Set(fakebackend.Expired)
-		advance(2 * cfg.Lease)
+		advance(2 * cfg.OutageLease)
 		n.wantPhase(Cached)
 		n.mustRead(own, old[0], old[1], n.write())
 		if n.keyID() != own.KeyID {

@@ -70,9 +70,9 @@ func fakes(names ...string) []*fakebackend.Backend {
 func over(all ...*fakebackend.Backend) Config {
 	cfg := Config{MinBackends: 1, Lease: 24 * time.Hour}
 	for i, b := range all {
-		m := Member{Name: b.Info().Key, Backend: b, Legacy: true, OnDenied: policy.Failover}
+		m := policy.Member{Name: b.Info().Key, Backend: b, Legacy: true, OnAccessDenied: policy.Failover}
 		if i == 0 {
-			m.OnDenied = policy.Exit
+			m.OnAccessDenied = policy.Exit
 		}
 		cfg.Members = append(cfg.Members, m)
 	}
@@ -81,7 +81,7 @@ func over(all ...*fakebackend.Backend) Config {
 
 func direct(b *fakebackend.Backend) Config {
 	cfg := over(b)
-	cfg.Direct = true
+	cfg.Format = policy.Direct
 	return cfg
 }
 
@@ -132,7 +132,7 @@ func (n *node) mustReload(cfg Config) {
 	}
 }
 
-func (n *node) kek() *kek { return n.snapshot.Load().kek }
+func (n *node) kek() *kek { return n.snapshot.Load().own }
 
 func (n *node) status() (Status, error) { return n.Status(n.t.Context()) }
 

@@ -57,7 +57,7 @@ func TestPeersHeadersEvictNoKeyThatServedData(t *testing.T) {
 		n := start(t, over(b))
 		served := []backends.Stored{underNewKEK(t, b)}
 		testbed.Must(t, n.openPeer(served[0]))
-		for range cacheSize - 2 {
+		for range maxRows - 2 {
 			served = append(served, underNewKEK(t, b))
 		}
 		n.mustRead(served...)
@@ -65,7 +65,7 @@ func TestPeersHeadersEvictNoKeyThatServedData(t *testing.T) {
 			advance(time.Second)
 			testbed.Must(t, n.openPeer(underNewKEK(t, b)))
 		}
-		if known := n.Report().KnownKeys; known != cacheSize+peerQuota {
+		if known := n.Report().KnownKeys; known != maxRows+peerQuota {
 			t.Errorf("%d keys are known", known)
 		}
 		b.Set(outage())
@@ -91,8 +91,8 @@ func TestTheEpoch(t *testing.T) {
 		all[1].Set(nil)
 		advance(time.Minute)
 		back := h.restart(over(all...)).Report()
-		if back.KeyID != first.KeyID || back.Epoch == first.Epoch {
-			t.Errorf("A, B, A looks like no change: %s in epoch %s", back.KeyID, back.Epoch)
+		if back.GetKeyId() != first.GetKeyId() || back.Epoch == first.Epoch {
+			t.Errorf("A, B, A looks like no change: %s in epoch %s", back.GetKeyId(), back.Epoch)
 		}
 
 		h.stop()

@@ -2,10 +2,8 @@ package keyring
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/subtle"
-	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,13 +23,11 @@ const minProbeGap = time.Second
 
 // probe is one examination of a location.
 type probe struct {
-	backend  *backend
+	member
 	location *location
-	name     string
 	settings policy.Settings
 	began    time.Time
 	// plaintext makes the round trip. It is the payload of draft, if that is set.
-	// It is not wiped: an overdue attempt may still be sending it.
 	plaintext []byte
 	draft     *draft
 	// slot is reopened, if it is set.
@@ -44,6 +40,19 @@ type findings struct {
 	err     error
 	slotKey *envelope.Key
 	slotErr error
+}
+
+// configureCalls tells the backends of l how they are called.
+func (k *Keyring) configureCalls(l lineup) {
+	for _, m := range l.members {
+		m.backend.calls.Configure(breaker.Options{
+			Settings: l.Settings, Name: m.Name, Probed: m.writes(), Tracer: k.Tracer,
+			OnAttempt: func(ctx context.Context, a breaker.Attempt) { l.Observer.Attempt(ctx, m.Name, a) },
+			NeedsProbe: func(at *breaker.Location) {
+				m.backend.locations[slices.Index(m.backend.calls.Locations(), at)].requestProbe()
+			},
+		})
+	}
 }
 
 func (k *Keyring) startProbes(b *backend) {
@@ -75,13 +84,13 @@ func (k *Keyring) probeLoop(ctx context.Context, b *backend, l *location) {
 func (k *Keyring) nextProbe(b *backend, l *location, abort context.CancelFunc) (*probe, time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	s, m, inUse := k.partOf(b)
-	d := k.draftFor(b)
+	m, inUse := k.memberOf(b)
+	d := k.draft
 	slotWanted := d != nil && !d.hasSlotOf(b)
 	if !inUse || !m.writes() || (b.escrow && !slotWanted) {
 		return nil, idle
 	}
-	gap := l.Health().ProbeGap(s.Settings.ProbeInterval)
+	gap := l.Health().ProbeGap(k.ProbeInterval)
 	unconfirmed := l.nextKey != nil || (b.slot != nil && b.slot.disowned == 1)
 	switch {
 	case slotWanted && !d.asked[l]:
@@ -96,26 +105,14 @@ func (k *Keyring) nextProbe(b *backend, l *location, abort context.CancelFunc) (
 	l.requested.Store(false)
 	l.probeBegan, l.abortProbe = time.Now(), abort
 	p := &probe{
-		backend: b, location: l, name: m.Name, settings: s.Settings, began: l.probeBegan,
-		plaintext: []byte("kms-gateway probe " + rand.Text()), draft: d, slot: b.slot,
+		member: m, location: l, settings: k.Settings, began: l.probeBegan,
+		plaintext: readpath.ProbeText(), draft: d, slot: b.slot,
 	}
 	if d != nil {
 		d.asked[l] = true
 		p.plaintext = d.secret.Payload(b.backendType)
 	}
 	return p, 0
-}
-
-// draftFor returns the draft that b's next probe wraps, if any.
-func (k *Keyring) draftFor(b *backend) *draft {
-	var chosen *draft
-	for _, s := range []*setup{k.active, k.candidate} {
-		m, isMember := s.memberOf(b)
-		if isMember && m.writes() && s.draft != nil && (chosen == nil || chosen.hasSlotOf(b)) {
-			chosen = s.draft
-		}
-	}
-	return chosen
 }
 
 // runProbe examines a location, and again with new credentials if it refuses.
@@ -125,16 +122,16 @@ func (k *Keyring) runProbe(ctx context.Context, p *probe) {
 		name = "keyring.new_key"
 	}
 	ctx, span := k.Tracer.Start(ctx, name, trace.WithAttributes(
-		attribute.String("kms.backend", p.name), attribute.String("kms.backend.type", p.backend.backendType)))
+		attribute.String("kms.backend", p.Name), attribute.String("kms.backend.type", p.backend.backendType)))
 	defer span.End()
 
 	found := k.examine(ctx, p)
-	if suspected := k.record(ctx, p, found); suspected {
+	if suspected := k.judge(ctx, p, found); suspected {
 		found = findings{err: p.refreshCredentials(ctx)}
 		if found.err == nil {
 			found = k.examine(ctx, p)
 		}
-		k.record(ctx, p, found)
+		k.judge(ctx, p, found)
 	}
 	if found.err != nil && ctx.Err() == nil {
 		span.SetStatus(codes.Error, found.err.Error())
@@ -161,7 +158,11 @@ func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 			found.slotKey, found.slotErr = breaker.Probe(slotCtx, p.location.Location, "unwrap", open)
 		})
 	}
-	found.wrapped, found.err = k.roundTrip(ctx, p)
+	found.wrapped, found.err = readpath.Wrap(ctx, p.location.Location, p.plaintext)
+	if found.err == nil {
+		k.noteAnswer(p)
+		found.wrapped, found.err = readpath.Prove(ctx, p.location.Location, found.wrapped, p.plaintext)
+	}
 	readOnly := found.err != nil && backends.AsError(found.err).StillUnwraps
 	if found.err != nil && !readOnly {
 		skipSlot()
@@ -175,37 +176,4 @@ func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 		found.err = found.slotErr
 	}
 	return found
-}
-
-// roundTrip wraps the probe's plaintext, and proves that the result opens.
-func (k *Keyring) roundTrip(ctx context.Context, p *probe) (backends.Wrapped, error) {
-	wrap := func(ctx context.Context, at backends.Backend) (backends.Wrapped, error) {
-		return at.Wrap(ctx, p.plaintext)
-	}
-	wrapped, err := breaker.Probe(ctx, p.location.Location, "wrap", wrap)
-	if err != nil || p.backend.escrow {
-		return wrapped, err
-	}
-	k.recordAnswer(p)
-
-	unwrap := func(ctx context.Context, at backends.Backend) (version string, err error) {
-		out, err := at.Unwrap(ctx, wrapped)
-		if err != nil {
-			return "", err
-		}
-		defer clear(out.Plaintext)
-		if subtle.ConstantTimeCompare(out.Plaintext, p.plaintext) != 1 {
-			return "", badRequest(errors.New("the backend unwrapped something other than what it wrapped"))
-		}
-		return out.Version, nil
-	}
-	version, err := breaker.Probe(ctx, p.location.Location, "unwrap", unwrap)
-	proven := wrapped
-	if version != "" {
-		proven.Key.Version = version
-	}
-	if err == nil && p.draft != nil && !p.backend.Holds(proven.Key) {
-		err = badRequest(fmt.Errorf("it answered for key %q, which its configuration does not cover", proven.Key.Name))
-	}
-	return proven, err
 }

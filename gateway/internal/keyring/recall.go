@@ -9,166 +9,163 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-const (
-	// recallLimit is how long the start waits for the directories.
-	recallLimit = 3 * time.Second
-	// handoverLimit is how long a former process may take to let go of them.
-	handoverLimit = 1500 * time.Millisecond
-)
+// handoverLimit is how long a former process may take to drain, and to let go of the directories.
+const handoverLimit = 6 * time.Second
 
 // recalled is what the directories held at the start.
 type recalled struct {
-	record  store.Keyring
-	headers []string
-	keys    []store.CachedKey
-	// writable says that stateDir could have recorded a lock.
-	writable bool
+	record store.Keyring
+	// rows has the most recently used first.
+	rows []store.Known
+	keys []store.CachedKey
+	// writeErr says why stateDir could not have recorded a lock.
+	writeErr, stateDamage, keysDamage error
 }
 
-// read loads both directories, and notes what is wrong with them.
-func (m *directories) read(ctx context.Context) recalled {
-	giveUp := time.Now().Add(handoverLimit)
-	claimErr := m.state.Claim()
-	for errors.Is(claimErr, store.ErrInUse) && time.Now().Before(giveUp) && pause.For(ctx, 50*time.Millisecond) {
-		claimErr = m.state.Claim()
+// readDirectories waits for the disk however long that takes, since it may hold a lock or the
+// only way to a KEK. It returns false if ctx is done first.
+func (k *Keyring) readDirectories(ctx context.Context) (recalled, bool) {
+	if k.StateDir == "" {
+		return recalled{record: store.NewKeyring()}, true
 	}
+	done := make(chan recalled, 1)
+	go func() { done <- k.disk.read(ctx) }()
+	select {
+	case found := <-done:
+		return found, true
+	case <-ctx.Done():
+		return recalled{}, false
+	}
+}
 
-	found := recalled{record: store.NewKeyring()}
-	var recordErr, headersErr, keysErr error
-	if claimErr == nil {
-		found.record, recordErr = m.state.ReadKeyring()
-		found.writable = m.state.WriteKeyring(found.record) == nil
+func (d *disk) read(ctx context.Context) recalled {
+	giveUp := time.Now().Add(handoverLimit)
+	claimErr := d.state.Claim()
+	for errors.Is(claimErr, store.ErrInUse) && time.Now().Before(giveUp) && pause.For(ctx, 50*time.Millisecond) {
+		claimErr = d.state.Claim()
 	}
-	// Headers are only ever tried, so another gateway's are as good as ours.
+	found := recalled{record: store.NewKeyring(), writeErr: claimErr}
 	if claimErr == nil || errors.Is(claimErr, store.ErrInUse) {
-		found.headers, headersErr = m.state.ReadHeaders()
+		record, recordErr := d.state.ReadKeyring()
+		rescues, rescuesErr := d.state.ReadRescues()
+		rows, rowsErr := d.state.ReadKnown()
+		if claimErr == nil {
+			found.record, found.writeErr = record, d.state.WriteKeyring(record)
+		}
+		if rowsErr != nil {
+			found.record.Since, found.record.Unlearned = time.Now(), true
+		}
+		if errors.Is(rowsErr, fs.ErrNotExist) {
+			rowsErr = nil
+		}
+		// Another gateway's locks and headers are as good as ours. Its KEK is not.
+		found.record.Locks, found.rows = record.Locks, slices.Concat(rows, rescues)
+		found.stateDamage = errors.Join(recordErr, rescuesErr, rowsErr)
 	}
-	if headersErr != nil {
-		found.record.Since = time.Now()
+	if d.keys != nil {
+		found.keys, found.keysDamage = d.keys.Load(found.record.CacheID)
 	}
-	if errors.Is(headersErr, fs.ErrNotExist) {
-		headersErr = nil
-	}
-	if m.keys != nil {
-		found.keys, keysErr = m.keys.Load(found.record.CacheID)
-	}
-	m.noteDamage(&m.stateStatus, errors.Join(recordErr, headersErr))
-	m.noteDamage(&m.keysStatus, keysErr)
 	return found
 }
 
-// recall takes over what the directories held.
-func (k *Keyring) recall(found recalled) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	// A disk that was slow to answer has only headers to add to a running keyring.
-	if late := k.life != nil; late {
-		found.keys, found.record.Own, found.record.Locks = nil, nil, nil
-		found.record.CacheID = store.NewCacheID()
-	}
-	k.cache.recall(found.headers, found.keys)
-	path := k.active.readPath()
-	stranded := k.cache.closeAll(func(h *envelope.Header) bool { return len(path.Holders(h)) == 0 })
-	if stranded > 0 {
-		k.Log.Error("dropped cached KEKs that no configured backend holds", "keys", stranded)
-		k.active.Observer.KeysEndangered(Stranded, stranded)
-	}
-	found.record.Locks = k.recallLocks(found.record.Locks)
-	if own := found.record.Own; own != nil {
-		// Had the keyring been locked, the key cache would be empty.
-		isOwn := func(key store.CachedKey) bool { return key.Header == string(own.Header) }
-		if found.writable || slices.ContainsFunc(found.keys, isOwn) {
-			k.recallOwn(*own)
+func (k *Keyring) recallNotes(notes map[string][]byte) {
+	for _, m := range k.members {
+		if taker, ok := m.Backend.(backends.NoteTaker); ok && notes[m.id()] != nil {
+			taker.Recall(notes[m.id()])
 		}
 	}
-	if k.life == nil && found.writable {
-		k.epoch = found.record.Epoch
-	}
-	found.record.Epoch = k.epoch
-	k.directories.begin(found.record)
-	k.reopenWake.Raise()
-	open, known := k.cache.size()
-	k.Log.Info("remembered KEKs", "headers", known, "cached", open, "own", k.active.kek != nil)
 }
 
-func lockID(b *backend) string { return b.backendType + ":" + b.Info().Key }
+// recall takes over what the directories held. k.mu is held.
+func (k *Keyring) recall(found recalled) {
+	k.record = found.record
+	if k.StateDir == "" {
+		return
+	}
+	if found.writeErr != nil && k.StateDirIsDefault && len(found.rows) == 0 && k.KeyCacheDir == "" {
+		k.Log.Warn("cannot write the default stateDir, so nothing is remembered across restarts; "+
+			`make it writable, or set stateDir to another directory or to ""`, "error", found.writeErr)
+		k.disk.release()
+		k.disk.state = nil
+		return
+	}
+	k.noteDamage(&k.disk.stateHealth, found.stateDamage)
+	k.noteDamage(&k.disk.keysHealth, found.keysDamage)
+	k.recallLocks()
+	// The rescues come last, and so are added first.
+	for _, row := range slices.Backward(found.rows) {
+		k.recallRow(row)
+	}
+	for _, key := range found.keys {
+		header, _ := envelope.ParseHeader([]byte(key.Header)) // The key cache has checked it.
+		k.tell(k.addHeader(header, table.Row{}), table.Event{Kind: table.Recalled, Secret: &key.Secret, At: key.Opened})
+	}
+	if found.writeErr != nil {
+		k.record.Epoch = store.Epoch{}
+	}
+	// Had the keyring been locked, the key cache would be empty.
+	if own := k.record.Own; own != nil && (found.writeErr == nil || k.rowOf(string(own.Header)).Recalled) {
+		k.recallOwn(*own)
+	}
+	k.Log.Info("remembered KEKs", "headers", k.known, "cached", k.open, "own", k.own != nil)
+}
 
-// recallLocks has a lock hold until its backend passes a probe. It returns those
-// that the config has not ended.
-func (k *Keyring) recallLocks(locks []store.Lock) (holding []store.Lock) {
-	for _, m := range k.active.members {
-		i := slices.IndexFunc(locks, func(l store.Lock) bool { return l.Backend == lockID(m.backend) })
-		if i < 0 || !m.probed() || m.OnDenied == policy.Failover {
+func (k *Keyring) recallRow(known store.Known) {
+	row := table.Row{Peer: known.Peer, RetiredAt: known.RetiredAt}
+	if known.Specimen != nil {
+		k.addSpecimen(*known.Specimen, row)
+		return
+	}
+	// The store has parsed both headers.
+	header, _ := envelope.ParseHeader(known.Header)
+	e, slots := &entry{id: string(known.Header)}, header.Slots
+	if known.Rescue != nil {
+		// Not each use is stored, so the latest may have been just now.
+		row.Rescue = table.Rescue{NeededAt: time.Now(), IdleSince: known.IdleSince}
+		e.rescue, _ = envelope.ParseHeader(known.Rescue)
+		slots = e.rescue.Slots
+		k.disk.rescues[e.id] = known
+	}
+	e = k.add(e, row, slots)
+	if !known.Guarded && e.row.Load().Stranded() && e.rescue == nil {
+		k.forget(e)
+	}
+}
+
+// recallLocks has a lock hold until its backend passes a probe, or the config ends it.
+func (k *Keyring) recallLocks() {
+	for _, m := range k.members {
+		i := slices.IndexFunc(k.record.Locks, func(l store.Lock) bool {
+			return l.Backend == m.keyLabel() && (l.Name == "" || l.Name == m.Name || l.Settings == m.SettingsID)
+		})
+		if i < 0 || !m.probed() || m.OnAccessDenied == policy.Failover {
 			continue
 		}
-		refusal := &backends.Error{Kind: backends.Denied, Err: rememberedError(locks[i].Cause)}
-		if locks[i].KeyUnusable {
+		refusal := &backends.Error{Kind: backends.Denied, Err: errors.New(k.record.Locks[i].Cause)}
+		if k.record.Locks[i].KeyUnusable {
 			refusal.Kind = backends.KeyUnusable
 		}
 		m.backend.locations[0].SetHealth(policy.Health{Refusal: refusal})
-		holding = append(holding, locks[i])
 	}
-	return holding
 }
 
 // recallOwn goes on with the node's own KEK, if the config could make it today.
 // It stays closed until a probe reopens it.
 func (k *Keyring) recallOwn(own store.Own) {
-	s := k.active
 	header, err := envelope.ParseHeader(own.Header)
-	if err != nil || s.Direct || own.Generation != s.Generation {
-		return
-	}
-	if len(assignSlots(header, s.members)) != len(header.Slots) {
+	if err != nil || k.direct() || own.Generation != k.Generation || len(k.assignSlots(header)) != len(header.Slots) {
 		return
 	}
 	// The clock may have been set back.
 	age := max(time.Since(own.Created), 0)
-	s.kek = newKEK(header, own.Generation, own.Losses, time.Now().Add(-age))
-	s.kek.messages.Store(own.Reserved)
-	s.kek.reserved.Store(own.Reserved)
-	s.kek.onDisk.Store(true)
-	s.kek.lease = k.cache.leaseOf(string(own.Header))
-	s.ownWriters = own.Writers
-}
-
-// writerIDs identifies the settings of the writing backends.
-func writerIDs(members []member) []string {
-	var ids []string
-	for _, m := range members {
-		if m.writes() {
-			ids = append(ids, lockID(m.backend)+"#"+m.SettingsID)
-		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
-// openOwnFromKeyCache opens the node's own KEK when no backend can. Nothing has
-// then checked its slots, so the settings must be those that it was stored with.
-func (k *Keyring) openOwnFromKeyCache() {
-	s := k.active
-	if s.kek == nil || s.key != nil || !slices.Equal(s.ownWriters, writerIDs(s.members)) {
-		return
-	}
-	s.observe(time.Now())
-	mayOpenIt := func(w writer) bool { return w.slot != nil && !w.escrow && !w.failing() }
-	if s.facts.verdictsAreIn() && !s.facts.revoked() && s.facts.count(mayOpenIt) == 0 {
-		s.key = k.cache.confirm(s.kek.header.Bytes(), s.Lease)
-	}
-}
-
-// fromKeyCache returns a KEK of the key cache, for a header whose backends are
-// in an outage. Until the first probes have ended, that may yet be a revocation.
-func (k *Keyring) fromKeyCache(header []byte) *envelope.Key {
-	s := k.snapshot.Load()
-	if !s.verdictsAreIn {
-		return nil
-	}
-	return k.cache.confirm(header, s.Lease)
+	k.own = newKEK(header, own.Generation, own.Losses, time.Now().Add(-age))
+	k.own.writers = own.Writers
+	k.own.messages.sealed.Store(own.Reserved)
+	k.own.messages.countTo(own.Reserved)
 }

@@ -1,161 +1,215 @@
 package keyring
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
-	"time"
+	"sync"
 
-	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
-	"github.com/kmsgateway/kms-gateway/internal/pause"
-	"github.com/kmsgateway/kms-gateway/policy/breaker"
+	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-// trialStep is how often a reload looks at its candidate.
-const trialStep = 20 * time.Millisecond
+// maxConfigs is how many files that were in force are remembered.
+const maxConfigs = 16
 
-// Reload is a Config that has shown that it can take over. Exactly one of Commit
-// and Abandon must be called, before the next Prepare.
+// Reload is a Config that has shown that it can take over.
 type Reload struct {
-	// Stranded lists the known keys that the Config cannot open.
-	Stranded []StrandedKey
-
-	keyring   *Keyring
-	candidate *setup
+	keyring *Keyring
+	next    lineup
 }
 
-// Prepare tries cfg beside the running config, which keeps working. It fails
-// unless cfg reads what is being written, and serves if the running one does.
+// Prepare tries cfg while the running config goes on, and changes nothing. Its error
+// names the key and the edit that cures it. Reloads must not overlap.
 func (k *Keyring) Prepare(ctx context.Context, cfg Config) (*Reload, error) {
+	select {
+	case <-k.started:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	running := k.snapshot.Load()
+	next := newLineup(cfg, running.members)
+	isNew := func(m member) bool {
+		_, kept := running.memberOf(m.backend)
+		return !kept
+	}
+	k.configureCalls(lineup{next.Config, slices.DeleteFunc(slices.Clone(next.members), not(isNew))})
 	k.mu.Lock()
-	r := &Reload{keyring: k, candidate: k.newSetup(cfg)}
-	k.candidate = r.candidate
-	r.stepCandidate()
-	k.reconcileBackends()
-	proofs := r.proofsOfReading()
+	// The way back is always open, unless it strands data.
+	wasInForce := slices.Contains(k.record.Configs, cfg.Hash)
+	atRisk := k.atRisk(next)
 	k.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, answeringLimit+r.candidate.Settings.AttemptTimeout)
+	ctx, cancel := context.WithTimeout(ctx, answeringLimit+next.AttemptTimeout)
 	defer cancel()
-	err := r.checkReads(ctx, proofs)
-	if err == nil {
-		err = r.checkServes(ctx)
+	untried := func(m member) bool {
+		former, kept := running.memberOf(m.backend)
+		return !m.Retired && (!kept || (m.writes() && !former.writes()))
 	}
-	if err != nil {
-		r.Abandon()
+	trials := next.tryAll(ctx, untried, func(string) []byte { return readpath.ProbeText() })
+	if !wasInForce {
+		for m, trial := range trials {
+			if isNew(m) && policy.IsRefusal(trial.err) {
+				return nil, fmt.Errorf("backend %s (%s) is refused: %w; mend its settings or its rights, "+
+					"or make it retired if nothing needs it", m.Name, m.keyLabel(), trial.err)
+			}
+		}
+		if err := checkExitIsChosen(running.lineup, next); err != nil {
+			return nil, err
+		}
+	}
+	if err := checkNothingStrands(ctx, next, atRisk); err != nil {
 		return nil, err
 	}
-	r.Stranded = r.findStranded(context.WithoutCancel(ctx))
-	return r, nil
-}
-
-func (r *Reload) stepCandidate() *snapshot {
-	r.candidate.inherit(r.keyring.active)
-	if err := r.candidate.step(time.Now()); err != nil {
-		r.keyring.Log.Error("cannot make a KEK", "error", err)
-	}
-	return newSnapshot(r.candidate)
-}
-
-func (r *Reload) checkServes(ctx context.Context) error {
-	k := r.keyring
-	for {
-		k.mu.Lock()
-		trial := r.stepCandidate()
-		k.mu.Unlock()
-		unprobed := slices.ContainsFunc(trial.writers, func(w writer) bool { return !w.health.Probed() && !w.escrow })
-		mayImprove := trial.phase == Starting ||
-			(trial.phase == Unavailable && (unprobed || trial.action == awaitDraft))
-		switch {
-		case trial.phase.writes() && trial.admits:
-			return nil
-		case mayImprove && pause.For(ctx, trialStep):
-		case k.snapshot.Load().phase.writes():
-			return fmt.Errorf("it cannot serve, and the running keyring can: %w", trial.whyClosed())
-		default:
-			return nil
+	if running = k.snapshot.Load(); running.phase.writes() {
+		if err := checkServes(running, next, maps.Collect(byBackend(trials))); err != nil {
+			return nil, fmt.Errorf("it cannot serve, and the running keyring can: %w", err)
 		}
 	}
+	return &Reload{k, next}, nil
 }
 
-// proofsOfReading returns calls of which one must succeed, to show that the
-// candidate reads what is being written. If that needs no proof, it returns nil.
-func (r *Reload) proofsOfReading() []breaker.Call[struct{}] {
-	active := r.keyring.active
-	// written holds a specimen from each key that protects new data.
-	written := map[*backend]envelope.Slot{}
-	for b, index := range active.slots {
-		written[b] = active.kek.header.Slots[index]
+func not(match func(member) bool) func(member) bool { return func(m member) bool { return !match(m) } }
+
+// trial is the result of one question to a backend. slot is set after a good round trip.
+type trial struct {
+	slot envelope.Slot
+	err  error
+}
+
+// tryAll asks the members that match, side by side. A writer makes a round trip with
+// what plaintext returns for its type, and any other shows that it may unwrap.
+func (l lineup) tryAll(
+	ctx context.Context, match func(member) bool, plaintext func(backendType string) []byte,
+) iter.Seq2[member, trial] {
+	members := slices.DeleteFunc(slices.Clone(l.members), not(match))
+	trials := make([]trial, len(members))
+	var calls sync.WaitGroup
+	for i, m := range members {
+		calls.Go(func() {
+			if !m.writes() {
+				trials[i].err = m.reader().CheckUnwrap(ctx)
+				return
+			}
+			trials[i].slot.Type = m.backend.backendType
+			trials[i].slot.Wrapped, trials[i].err = m.reader().RoundTrip(ctx, plaintext(m.backend.backendType))
+		})
 	}
-	if specimen, ok := active.members[0].backend.specimen(); ok && active.Direct {
-		written[active.members[0].backend] = specimen
-	}
-	if len(written) == 0 {
-		return nil
-	}
-	proofs := []breaker.Call[struct{}]{}
-	for writer, specimen := range written {
-		unwrap := func(ctx context.Context, at backends.Backend) (struct{}, error) {
-			out, err := at.Unwrap(ctx, specimen.Wrapped)
-			clear(out.Plaintext)
-			return struct{}{}, err
-		}
-		for _, m := range r.candidate.members {
-			switch {
-			case m.backend.escrow, active.Direct && !m.Legacy:
-			case m.backend == writer:
-				return nil
-			case m.reader().Holds(specimen):
-				proofs = append(proofs, breaker.Call[struct{}]{Backend: m.backend.calls, Run: unwrap})
+	calls.Wait()
+	return func(yield func(member, trial) bool) {
+		for i, m := range members {
+			if !yield(m, trials[i]) {
+				return
 			}
 		}
 	}
-	return proofs
 }
 
-func (r *Reload) checkReads(ctx context.Context, proofs []breaker.Call[struct{}]) error {
-	if proofs == nil {
-		return nil
+func byBackend(trials iter.Seq2[member, trial]) iter.Seq2[*backend, trial] {
+	return func(yield func(*backend, trial) bool) {
+		trials(func(m member, t trial) bool { return yield(m.backend, t) })
 	}
-	err := errors.New("no backend goes by one of its keys")
-	if len(proofs) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, 3*r.candidate.Settings.AttemptTimeout)
-		defer cancel()
-		_, err = breaker.Do(ctx, "unwrap", proofs...)
-	}
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("it shares no key with the running keyring, whose data it could not read (%w); "+
-		"keep a present key as decryptOnly until the data is rewrapped", err)
 }
 
-// Abandon leaves the running config as it is.
-func (r *Reload) Abandon() {
-	k := r.keyring
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	r.candidate.discardDraft()
-	k.candidate = nil
-	k.reconcileBackends()
+// checkExitIsChosen keeps the default from making a standby the backend that ends the process.
+func checkExitIsChosen(running, next lineup) error {
+	writers := slices.DeleteFunc(slices.Clone(next.members), not(member.probed))
+	for _, m := range writers {
+		wasFailover := slices.ContainsFunc(running.members, func(former member) bool {
+			same := former.backend == m.backend || former.Name == m.Name
+			return same && former.OnAccessDenied == policy.Failover
+		})
+		if wasFailover && m.Defaulted && m.OnAccessDenied == policy.Exit && len(writers) > 1 {
+			return fmt.Errorf("backend %s (%s) would go from failover to the default, exit, so that its denial "+
+				"stopped the gateway although another backend works; give it onAccessDenied: failover, wait or exit",
+				m.Name, m.keyLabel())
+		}
+	}
+	return nil
+}
+
+// checkServes fails unless next could write: under the present KEK, or under one that it can make now.
+func checkServes(running *snapshot, next lineup, trials map[*backend]trial) error {
+	var slots map[*backend]int
+	if running.key != nil && !next.direct() {
+		slots = next.assignSlots(running.own.header)
+	}
+	holding, working := map[keyIdentity]bool{}, map[keyIdentity]bool{}
+	var failures []error
+	for _, m := range slices.DeleteFunc(slices.Clone(next.members), not(member.probed)) {
+		key, err := m.backend.key(), cmp.Or(m.health().Refusal, m.health().Err)
+		if trial, tried := trials[m.backend]; tried {
+			key, err = identityOf(trial.slot), trial.err
+		}
+		if index, holds := slots[m.backend]; holds && !policy.IsRefusal(err) {
+			holding[identityOf(running.own.header.Slots[index])] = true
+		}
+		if err == nil {
+			working[key] = true
+			continue
+		}
+		failures = append(failures, fmt.Errorf("backend %s: %w", m.Name, err))
+		if policy.IsRefusal(err) && m.OnAccessDenied != policy.Failover {
+			return failures[len(failures)-1]
+		}
+	}
+	if max(len(holding), len(working)) < next.MinBackends {
+		return cmp.Or(errors.Join(failures...), errors.New("it has fewer different keys than minBackends"))
+	}
+	return nil
 }
 
 // Commit puts the Config in force, and asks every writing backend afresh.
 func (r *Reload) Commit() {
-	k, next := r.keyring, r.candidate
+	k := r.keyring
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	previous := k.active
-	previous.discardDraft()
-	next.inherit(previous)
-	k.active, k.candidate = next, nil
-	r.dropStranded(previous)
-	k.failures.forgetRefusals()
-	k.reconcileBackends()
-	for _, m := range next.members {
+	for _, m := range k.members {
+		if _, kept := r.next.memberOf(m.backend); !kept && m.backend.stopProbes != nil {
+			m.backend.stopProbes()
+		}
+	}
+	k.discardDraft()
+	k.lineup = r.next
+	if k.direct() {
+		k.own = nil
+	} else if k.own != nil {
+		k.own.fresh = false
+	}
+	k.configureCalls(k.lineup)
+	// What still cannot be read is soon listed again.
+	k.unreadable.startAfresh(func(*unreadableKey) bool { return true })
+	for e := range k.all() {
+		if !e.row.Load().RefusedSince.IsZero() {
+			k.tell(e, table.Event{Kind: table.Doubted})
+		}
+	}
+	for _, m := range k.members {
 		m.backend.requestProbes()
 	}
-	k.advance()
+	k.takeOver()
+}
+
+// Await returns once the committed Config has the KEK that can be had soon.
+func (r *Reload) Await(ctx context.Context) {
+	r.keyring.await(ctx, func(s *snapshot) bool { return s.drafting || s.phase == Starting })
+}
+
+// noteConfig records that k.lineup is in force. k.mu is held.
+func (k *Keyring) noteConfig() {
+	if k.Hash != "" {
+		others := slices.DeleteFunc(slices.Clone(k.record.Configs), func(hash string) bool { return hash == k.Hash })
+		k.record.Configs = append(others[max(0, len(others)-maxConfigs+1):], k.Hash)
+	}
+	// A backend that is retired anew starts with no alarm.
+	k.record.Needed = slices.DeleteFunc(slices.Clone(k.record.Needed), func(key string) bool {
+		return !slices.ContainsFunc(k.members, func(m member) bool { return m.Retired && m.keyLabel() == key })
+	})
+	k.disk.recordChanged()
 }

@@ -138,7 +138,7 @@ func TestOnlyFailoverGetsAReloadPastALock(t *testing.T) {
 			t.Fatal("a reload lifted the lock")
 		}
 		cfg = over(all...)
-		cfg.Members[0].OnDenied = policy.Failover
+		cfg.Members[0].OnAccessDenied = policy.Failover
 		n.mustReload(cfg)
 		n.mustRead(stored, n.write())
 	})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 )
 
@@ -127,7 +128,7 @@ func (s *simulation) checkServed(h *simHost, header *envelope.Header) {
 		s.counts["calls served with no slot's backend up"]++
 	}
 	// With every backend up for a whole round of reopening, the lease is fresh.
-	round := s.reopenEvery() + retryReopenAfter + simSettle
+	round := s.reopenEvery() + table.RetryAfter + simSettle
 	if !slices.ContainsFunc(simKeyNames(), func(name string) bool { return !h.links[name].upFor(round) }) {
 		h.promised[string(header.Bytes())] = time.Now().Add(s.lease - round)
 	}

@@ -113,9 +113,9 @@ func (s *simulation) configOver(clients map[string]*simBackend) Config {
 		Settings:    policy.Settings{ProbeInterval: s.probeInterval},
 	}
 	for name := range strings.SplitSeq(s.want.order, "") {
-		m := Member{Name: name, Backend: clients[name], DecryptOnly: name == s.want.retired, OnDenied: policy.Failover}
+		m := policy.Member{Name: name, Backend: clients[name], DecryptOnly: name == s.want.retired, OnAccessDenied: policy.Failover}
 		if name == "a" {
-			m.OnDenied = s.onDenied
+			m.OnAccessDenied = s.onDenied
 		}
 		cfg.Members = append(cfg.Members, m)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
@@ -33,7 +34,7 @@ func (s *simulation) supervise(h *simHost) {
 	locked, exit := h.Denial(simGrace)
 	switch {
 	case locked && !s.mayLock(h):
-		s.failf("rule 3: %s is locked with no refusal: %v", h.name, h.Report().Err)
+		s.failf("rule 3: %s is locked with no refusal: %v", h.name, h.Report().GetError())
 	case exit != nil && (s.onDenied != policy.Exit || !h.links["a"].deniedFor(simGrace)):
 		s.failf("rule 3: %s exits with no confirmed denial: %v", h.name, exit)
 	case locked:
@@ -63,7 +64,7 @@ func (s *simulation) checkBounds() {
 		for _, raw := range h.cache.headers() {
 			isOpen := h.cache.update(raw, func(e *entry) bool { return e.secret != nil })
 			// A pass over the cache may wait for a hanging backend at each entry.
-			limit := s.lease + s.reopenEvery() + 2*retryReopenAfter + time.Duration(h.Report().CachedKeys)*simSettle/4
+			limit := s.lease + s.reopenEvery() + 2*table.RetryAfter + time.Duration(h.Report().CachedKeys)*simSettle/4
 			if idle := time.Since(h.journal.of(parsed(raw)).to); isOpen && idle > limit {
 				s.failf("bounds: %s keeps a KEK that no backend has opened for %v", h.name, idle)
 			}
@@ -80,9 +81,9 @@ func (s *simulation) checkAgreement() {
 	for _, h := range s.hosts {
 		s.write(h)
 		r, first := h.Report(), s.hosts[0].written.KeyID
-		if r.Err != nil || r.KeyID != first || h.written.KeyID != first || slotKeys(h.written) != fmt.Sprint(keys) {
+		if r.Err != nil || r.GetKeyId() != first || h.written.KeyID != first || slotKeys(h.written) != fmt.Sprint(keys) {
 			s.failf("rule 5: %s has key_id %s over %s (error: %v); want %s over %v",
-				h.name, r.KeyID, slotKeys(h.written), r.Err, first, keys)
+				h.name, r.GetKeyId(), slotKeys(h.written), r.Err, first, keys)
 		}
 	}
 }

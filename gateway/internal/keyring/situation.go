@@ -23,9 +23,9 @@ type situation struct {
 	generation  uint64
 	settings    policy.Settings
 
-	// began is the start, the latest reload, or the end of a revocation.
+	// began is the start, or the end of a revocation.
 	began time.Time
-	// afterRevocation says that it was the last of these.
+	// afterRevocation says that it was the latter.
 	afterRevocation bool
 	// admitting says that calls have been let in since began.
 	admitting bool

@@ -4,36 +4,33 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
-	"github.com/kmsgateway/kms-gateway/internal/readpath"
 )
 
 // snapshot is a decision with all that calls need to follow it. It never changes.
 type snapshot struct {
-	*Config
+	lineup
 	decision
-	members []member
+	paths
+	// started is false until the directories have been read.
+	started bool
 	writers []writer
 	slots   map[*backend]int
-	// path has every reader, and unrefused those with no confirmed refusal.
-	path, unrefused readpath.Path
 
-	kek *kek
-	// key is nil unless kek is open.
+	own *kek
+	// key is nil unless own may be written under.
 	key *envelope.Key
-	// lacksSlot says that a writing backend has no slot in kek.
+	// lacksSlot says that a writing backend has no slot in own.
 	lacksSlot bool
-	// leaseEnds is that of kek.
-	leaseEnds time.Time
-	// ownWriters is as in a setup, and the other two as in a situation.
-	ownWriters             []string
-	revoked, verdictsAreIn bool
+	// revoked is as in a situation.
+	revoked bool
 
 	epoch store.Epoch
+	// stored ends once a restart would find the lock or the epoch that this snapshot shows.
+	stored barrier
 
 	// fault says why the phase is not one that writes.
 	fault error
@@ -47,12 +44,12 @@ type snapshot struct {
 	superseded chan struct{}
 }
 
-func newSnapshot(from *setup) *snapshot {
-	facts := from.facts
+// newSnapshot needs k.mu.
+func (k *Keyring) newSnapshot() *snapshot {
+	facts := k.facts
 	s := &snapshot{
-		Config: from.Config, decision: from.decision, members: from.members, writers: facts.writers, slots: from.slots,
-		path: from.readPath(), unrefused: from.unrefused(), kek: from.kek, key: from.key,
-		ownWriters: from.ownWriters, revoked: facts.revoked(), verdictsAreIn: facts.verdictsAreIn(),
+		lineup: k.lineup, decision: k.decision, paths: k.paths(), started: !k.began.IsZero(),
+		writers: facts.writers, slots: k.slots, own: k.own, key: k.key, revoked: facts.revoked(),
 		superseded: make(chan struct{}),
 	}
 	for _, w := range s.writers {
@@ -60,10 +57,9 @@ func newSnapshot(from *setup) *snapshot {
 			s.refusal = fmt.Errorf("backend %s: %w", w.name, w.health.Refusal)
 		}
 	}
-	s.keepsKeyID = s.Direct && s.refusal == nil
-	if s.kek != nil {
+	s.keepsKeyID = s.direct() && s.started && s.refusal == nil
+	if s.own != nil {
 		s.lacksSlot = facts.slotHolders() < len(facts.writers)
-		s.leaseEnds = facts.kek.leaseEnds
 		s.keepsKeyID = s.phase != Starting && !s.revoked && facts.protection() >= s.MinBackends
 	}
 	switch lockedBy, _ := facts.lockedBy(); {
@@ -73,7 +69,7 @@ func newSnapshot(from *setup) *snapshot {
 			lockedBy.name, lockedBy.health.Refusal)
 	case s.phase == Starting:
 		s.fault = s.explain("the keyring is starting")
-	case s.Direct && s.refusal != nil:
+	case s.direct() && s.refusal != nil:
 		s.fault = s.refusal
 	case s.phase == Unavailable:
 		s.fault = s.explain(s.problem)
@@ -85,6 +81,9 @@ func newSnapshot(from *setup) *snapshot {
 // outage, unless each failing backend refuses.
 func (s *snapshot) explain(summary string) error {
 	parts := []string{summary}
+	if !s.started {
+		parts = append(parts, "it is reading stateDir")
+	}
 	var kinds []backends.Kind
 	for _, w := range s.writers {
 		cause := w.health.Err
@@ -106,9 +105,10 @@ func (s *snapshot) explain(summary string) error {
 	return explained
 }
 
-// revokes reports whether the KEK of header may not stay in memory.
-func (s *snapshot) revokes(header *envelope.Header) bool {
-	return s.phase == Locked || len(s.unrefused.Holders(header)) == 0
+// settled returns s once whoever sees it can rely on a restart to find what it shows.
+func (s *snapshot) settled() *snapshot {
+	s.stored.wait()
+	return s
 }
 
 // pending describes a change of key that is due and not yet made, or is "".
@@ -121,8 +121,8 @@ func (s *snapshot) pending() string {
 }
 
 // holdsWrites reports whether Status and Encrypt wait for a later snapshot.
-func (s *snapshot) holdsWrites() bool { return !s.admits || (s.phase == Starting && !s.Direct) }
+func (s *snapshot) holdsWrites() bool { return !s.admits || (s.phase == Starting && !s.direct()) }
 
 // holdsReads reports whether Decrypt does. A sole backend needs no verdict
 // first: if it is revoked, it refuses the call itself.
-func (s *snapshot) holdsReads() bool { return !s.admits && len(s.members) > 1 }
+func (s *snapshot) holdsReads() bool { return !s.started || (!s.admits && len(s.members) > 1) }

@@ -195,7 +195,7 @@ func TestNoWriteLacksASlotAfterADenialIsLifted(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			all := fakes("a", "b")
 			cfg := over(all...)
-			cfg.Members[0].OnDenied = []policy.OnDenied{policy.Wait, policy.Failover}[seed%2]
+			cfg.Members[0].OnAccessDenied = []policy.OnDenied{policy.Wait, policy.Failover}[seed%2]
 			cfg.Settings.ProbeInterval = time.Second
 			deny := func(share float64) {
 				for i, b := range all {
@@ -248,7 +248,7 @@ func TestAShareOfDenialsLosesNoSlot(t *testing.T) {
 		var links []*fakebackend.Backend
 		for range 8 {
 			cfg := over(fakebackend.New(key))
-			cfg.Members[0].OnDenied, cfg.Settings.ProbeInterval = policy.Wait, time.Second
+			cfg.Members[0].OnAccessDenied, cfg.Settings.ProbeInterval = policy.Wait, time.Second
 			nodes, links = append(nodes, start(t, cfg)), append(links, cfg.Members[0].Backend.(*fakebackend.Backend))
 		}
 		id := nodes[0].keyID()
@@ -336,12 +336,12 @@ func TestAChangeOfKeySaysWhatItWaitsFor(t *testing.T) {
 		all[0].Key.Rotate()
 		advance(time.Minute)
 		want := "a new KEK is due, since the key of backend a changed; it waits for backend b"
-		if got := n.Report().Pending; got != want {
+		if got := n.Report().GetPending(); got != want {
 			t.Errorf("pending: %q", got)
 		}
 		all[1].Set(nil)
 		advance(2 * time.Second)
-		if got := n.Report().Pending; got != "" {
+		if got := n.Report().GetPending(); got != "" {
 			t.Errorf("still pending: %q", got)
 		}
 	})

@@ -21,7 +21,7 @@ func TestDataUnderAMissingKeyIsListedUntilItOpens(t *testing.T) {
 		id := n.keyID()
 		wantWords(t, n.read(stored), "missing")
 		n.wantUnreadable("fake:missing", "missing")
-		if n.keyID() != id || n.Report().Err != nil {
+		if n.keyID() != id || n.Report().Error != nil {
 			t.Error("one foreign object changed Status or readiness")
 		}
 

@@ -203,6 +203,20 @@ func (p peer) String() string {
 	return fmt.Sprintf("uid=%d pid=%d", p.uid, p.pid)
 }
 
+// Process is what can be seen of a peer's process.
+type Process struct {
+	// Name is empty if the process is in another PID namespace.
+	Name string
+	// StartedAfter is its start if it has a Name, and otherwise the machine's.
+	StartedAfter time.Time
+}
+
+// ProcessOf takes the RemoteAddr of a connection.
+func ProcessOf(addr net.Addr) Process {
+	who, _ := addr.(peer)
+	return inspect(int(who.pid))
+}
+
 type peerConn struct {
 	*net.UnixConn
 	peer peer

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"net"
 	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
 const canIdentifyPeers = true
@@ -28,4 +32,26 @@ func identify(conn *net.UnixConn) (who peer) {
 		}
 	})
 	return who
+}
+
+// clockTick is the unit of times in /proc, on every architecture.
+const clockTick = 10 * time.Millisecond
+
+func inspect(pid int) Process {
+	// In this order, a pause between the two readings makes the start seem earlier.
+	now := time.Now()
+	var uptime unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return Process{}
+	}
+	found := Process{StartedAfter: now.Add(-time.Duration(uptime.Nano()))}
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return found
+	}
+	if stat, err := process.Stat(); err == nil {
+		ticks := time.Duration(stat.Starttime) //nolint:gosec // It counts hundredths of a second since the boot.
+		found = Process{Name: stat.Comm, StartedAfter: found.StartedAfter.Add(ticks * clockTick)}
+	}
+	return found
 }

@@ -12,3 +12,5 @@ const canIdentifyPeers = false
 func startPrivate(string, string, syscall.RawConn) error { return nil }
 
 func identify(*net.UnixConn) peer { return peer{} }
+
+func inspect(int) Process { return Process{} }

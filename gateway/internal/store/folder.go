@@ -1,8 +1,8 @@
 // Package store keeps what a keyring remembers across restarts: headers in
 // stateDir, and KEKs in keyCacheDir. docs/reference/formats.md has the files.
 //
-// Both are caches. Nothing here is needed to open data, and each failure is
-// returned for the keyring to report and live with.
+// Only a rescued KEK is needed to open data. Each failure is returned for the
+// keyring to report and live with. No type here is safe for concurrent use.
 package store
 
 import (
@@ -22,7 +22,7 @@ import (
 // ErrInUse is in the chain of the error for a folder that another process holds.
 var ErrInUse = errors.New("another gateway is using it")
 
-// folder is one keyring's part of a directory. It is not safe for concurrent use.
+// folder is one keyring's part of a directory.
 type folder struct {
 	root, path string
 	// claimed is the open folder. Its lock keeps other processes out.
@@ -33,6 +33,9 @@ func newFolder(root, socket string) folder {
 	sum := sha256.Sum256([]byte(socket))
 	return folder{root: root, path: filepath.Join(root, fmt.Sprintf("keyring-%x", sum[:8]))}
 }
+
+// Path returns the folder's place.
+func (f *folder) Path() string { return f.path }
 
 // isClaimed reports whether the folder that was claimed is still in its place.
 func (f *folder) isClaimed() bool {

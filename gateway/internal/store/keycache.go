@@ -6,18 +6,15 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 )
 
-// KeyCache is one keyring's part of keyCacheDir: a file for each KEK. It is in
-// memory, so its calls are quick enough for the request path.
+// KeyCache is one keyring's part of keyCacheDir: a file for each KEK.
 //
 // After a failure it writes nothing until Repair, and Problem says why.
 type KeyCache struct {
-	mu sync.Mutex
 	folder
 	// id is the [Keyring.CacheID] of its files.
 	id      string
@@ -63,8 +60,6 @@ func (c *KeyCache) checkUsable() error {
 // It returns none from a folder that it cannot write, since a revocation could
 // not have removed them. damage is about files that were passed over.
 func (c *KeyCache) Load(id string) (keys []CachedKey, damage error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.id, c.problem = id, c.checkUsable()
 	if c.problem != nil {
 		c.stale = true
@@ -113,8 +108,6 @@ func (c *KeyCache) read(name string) (CachedKey, error) {
 
 // Put stores a KEK, or the renewal of its lease.
 func (c *KeyCache) Put(key CachedKey) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.problem == nil && !c.isClaimed() {
 		// Whatever is in its place now may not be a tmpfs.
 		c.problem = fmt.Errorf("%s: %w", c.path, os.ErrNotExist)
@@ -136,8 +129,6 @@ func (c *KeyCache) Put(key CachedKey) {
 
 // Remove takes a KEK out. If it cannot, the id must be changed: see Stale.
 func (c *KeyCache) Remove(header string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if !c.isClaimed() {
 		// The folder may have been moved away, and may come back.
 		c.stale = true
@@ -148,23 +139,17 @@ func (c *KeyCache) Remove(header string) {
 
 // Stale reports whether files that bear id may hold a KEK which has been dropped.
 func (c *KeyCache) Stale(id string) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	return c.stale && c.id == id
 }
 
 // Problem says why KEKs are not being stored, or is nil.
 func (c *KeyCache) Problem() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	return c.problem
 }
 
 // Repair looks at the folder. If it was broken and works again, or id is new,
 // Repair clears out what is void and returns true. The caller then puts every KEK again.
 func (c *KeyCache) Repair(id string) (refill bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	whole := c.problem == nil && c.isClaimed() && c.id == id
 	c.problem = c.checkUsable()
 	if whole || c.problem != nil {
@@ -183,8 +168,6 @@ func (c *KeyCache) Repair(id string) (refill bool) {
 
 // Release lets another process have the folder. The KEKs stay in it.
 func (c *KeyCache) Release() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.release()
 	c.problem = errNotLoaded
 }

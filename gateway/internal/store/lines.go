@@ -16,7 +16,7 @@ const (
 	// version is that of every record here.
 	version = 1
 	// maxLine has room for the largest header, and maxFile for a full cache.
-	maxLine = 64 << 10
+	maxLine = 256 << 10
 	maxFile = 64 << 20
 )
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
@@ -16,10 +17,11 @@ import (
 const (
 	keyringFile = "keyring"
 	headersFile = "headers"
+	// Each rescue has a file of its own, so that damage to another costs it nothing.
+	rescuePrefix = "rescue-"
 )
 
-// State is one keyring's part of stateDir. It holds no secret, and is not safe
-// for concurrent use.
+// State is one keyring's part of stateDir. It holds no secret.
 type State struct{ folder }
 
 // Keyring is what a keyring remembers beside headers.
@@ -32,6 +34,45 @@ type Keyring struct {
 	Own     *Own   `json:"own,omitempty"`
 	Locks   []Lock `json:"locks,omitempty"`
 	Epoch   Epoch  `json:"epoch,omitzero"`
+	// Wrote is what this node last wrote under, in either format.
+	Wrote *Wrote `json:"wrote,omitempty"`
+	// Needed names the retired keys that data has needed.
+	Needed []string `json:"needed,omitempty"`
+	// Configs has the hashes of the config files that have been in force, the latest last.
+	Configs []string `json:"configs,omitempty"`
+	// Notes holds what backends have learnt, by the identity of their settings.
+	Notes map[string][]byte `json:"notes,omitempty"`
+	// Unlearned says that no API server is known to have started after Since.
+	Unlearned bool `json:"unlearned,omitempty"`
+}
+
+// Wrote is a header or a specimen, with the identities of the backends that made it.
+type Wrote struct {
+	Known
+	Writers []string `json:"writers"`
+}
+
+// Known is a row of the keyring's table. It has a Header or a Specimen.
+type Known struct {
+	Header   []byte    `json:"header,omitempty"`
+	Specimen *Specimen `json:"specimen,omitempty"`
+	// Guarded is unset in what release 41f5b21 wrote, which may have left the header with no backend.
+	Guarded   bool      `json:"guarded,omitempty"`
+	Peer      bool      `json:"peer,omitempty"`
+	RetiredAt time.Time `json:"retiredAt,omitzero"`
+	// Rescue is another header of the same KEK, under the keys that wrote when this one was disowned.
+	Rescue    []byte    `json:"rescue,omitempty"`
+	IdleSince time.Time `json:"idleSince,omitzero"`
+}
+
+// Specimen is one ciphertext that is no envelope, and the key that it is under.
+type Specimen struct {
+	Type        string            `json:"type"`
+	Key         string            `json:"key"`
+	V1          bool              `json:"v1,omitempty"`
+	Ciphertext  []byte            `json:"ciphertext"`
+	KeyID       string            `json:"keyId,omitempty"`
+	Annotations map[string][]byte `json:"annotations,omitempty"`
 }
 
 // Epoch is one unbroken time under one key_id. A key_id can return, as after an
@@ -50,7 +91,7 @@ func (e Epoch) Under(keyID string) Epoch {
 }
 
 // NewKeyring returns the record of a keyring that remembers nothing yet.
-func NewKeyring() Keyring { return Keyring{Since: time.Now(), CacheID: NewCacheID()} }
+func NewKeyring() Keyring { return Keyring{Since: time.Now(), CacheID: NewCacheID(), Unlearned: true} }
 
 // NewCacheID returns a value for [Keyring.CacheID].
 func NewCacheID() string { return rand.Text() }
@@ -70,7 +111,10 @@ type Own struct {
 // Lock is a confirmed refusal by a backend that locks the keyring.
 type Lock struct {
 	// Backend is its type and key.
-	Backend     string `json:"backend"`
+	Backend string `json:"backend"`
+	// Name and Settings tell it from a namesake. Release 41f5b21 wrote neither.
+	Name        string `json:"name,omitempty"`
+	Settings    string `json:"settings,omitempty"`
 	KeyUnusable bool   `json:"keyUnusable"`
 	Cause       string `json:"cause"`
 }
@@ -81,11 +125,11 @@ type placedKeyring struct {
 	Place string `json:"place"`
 }
 
-// headerRecord is a line of the headers file. The first has only a count, so
+// headerRecord is a line of the headers file. The first has only the count of headers, so
 // that a file which is cut short between two lines shows as damaged.
 type headerRecord struct {
-	Count  int    `json:"count,omitempty"`
-	Header []byte `json:"header,omitempty"`
+	Count int `json:"count,omitempty"`
+	Known
 }
 
 // ErrCloned comes with a Keyring that was written elsewhere.
@@ -121,7 +165,7 @@ func (s *State) place() string {
 }
 
 // ReadKeyring always returns a record that can be used. With an error, it is a
-// new one, or of a clone only the locks are kept. A missing file is no error.
+// new one, or of a clone only locks and alarms are kept. A missing file is no error.
 func (s *State) ReadKeyring() (Keyring, error) {
 	records, err := readRecords[placedKeyring](&s.folder, keyringFile)
 	switch {
@@ -131,7 +175,7 @@ func (s *State) ReadKeyring() (Keyring, error) {
 		return NewKeyring(), err
 	case records[0].Place != s.place():
 		fresh := NewKeyring()
-		fresh.Locks = records[0].Locks
+		fresh.Locks, fresh.Needed = records[0].Locks, records[0].Needed
 		return fresh, fmt.Errorf("%s %w", s.path, ErrCloned)
 	}
 	return records[0].Keyring, nil
@@ -154,32 +198,75 @@ func (s *State) RemoveKeyring() error {
 	return s.remove(keyringFile)
 }
 
-// ReadHeaders returns the headers that it can read, the most recently used
-// first, and an error unless that is all of them.
-func (s *State) ReadHeaders() ([]string, error) {
+// ReadKnown returns the rows that it can read, the most recently used first, and an
+// error unless that is all of them.
+func (s *State) ReadKnown() (known []Known, err error) {
 	records, err := readRecords[headerRecord](&s.folder, headersFile)
-	var headers []string
 	for _, record := range records {
-		if _, err := envelope.ParseHeader(record.Header); err == nil {
-			headers = append(headers, string(record.Header))
+		if record.Specimen != nil || isHeader(record.Header) {
+			known = append(known, record.Known)
 		}
 	}
-	if err == nil && records[0].Count != len(headers) {
+	if err == nil && records[0].Count != countHeaders(known) {
 		err = fmt.Errorf("%s %w", filepath.Join(s.path, headersFile), ErrDamaged)
 	}
-	return headers, err
+	return known, err
 }
 
-// WriteHeaders stores headers, the most recently used first.
-func (s *State) WriteHeaders(headers []string) error {
+// WriteKnown stores rows, the most recently used first.
+func (s *State) WriteKnown(known []Known) error {
 	return writeRecords(&s.folder, headersFile, func(yield func(headerRecord) bool) {
-		if !yield(headerRecord{Count: len(headers)}) {
+		if !yield(headerRecord{Count: countHeaders(known)}) {
 			return
 		}
-		for _, header := range headers {
-			if !yield(headerRecord{Header: []byte(header)}) {
+		for _, row := range known {
+			if !yield(headerRecord{Known: row}) {
 				return
 			}
 		}
 	})
+}
+
+func isHeader(raw []byte) bool {
+	_, err := envelope.ParseHeader(raw)
+	return err == nil
+}
+
+func countHeaders(known []Known) (n int) {
+	for _, row := range known {
+		if row.Specimen == nil {
+			n++
+		}
+	}
+	return n
+}
+
+// ReadRescues returns the rows that have a Rescue. It leaves a file that it cannot read where it is.
+func (s *State) ReadRescues() (rescues []Known, damage error) {
+	files, _ := os.ReadDir(s.path) // ReadKeyring tells what is wrong with the folder.
+	for _, file := range files {
+		if !strings.HasPrefix(file.Name(), rescuePrefix) {
+			continue
+		}
+		records, err := readRecords[Known](&s.folder, file.Name())
+		if err != nil {
+			damage = err
+		} else if isHeader(records[0].Header) && isHeader(records[0].Rescue) {
+			rescues = append(rescues, records[0])
+		}
+	}
+	return rescues, damage
+}
+
+// WriteRescue stores a row that has a Rescue.
+func (s *State) WriteRescue(row Known) error {
+	return writeRecords(&s.folder, rescuePrefix+keyFile(string(row.Header)), slices.Values([]Known{row}))
+}
+
+// RemoveRescue undoes WriteRescue.
+func (s *State) RemoveRescue(header string) error {
+	if err := s.claim(); err != nil {
+		return err
+	}
+	return s.remove(rescuePrefix + keyFile(header))
 }

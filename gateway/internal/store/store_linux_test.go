@@ -50,15 +50,16 @@ func TestVersion1StillReads(t *testing.T) {
 		must(t, err)
 		must(t, os.WriteFile(filepath.Join(state.path, name), content, 0o600))
 	}
-	headers, err := state.ReadHeaders()
+	headers, err := state.ReadKnown()
 	must(t, err)
 	records, err := readRecords[placedKeyring](&state.folder, keyringFile)
 	must(t, err)
 	got := records[0]
 	own := got.Own
-	if len(headers) != 2 || string(own.Header) != headers[0] || own.Generation != 2 || own.Losses != 1 ||
+	if len(headers) != 2 || !bytes.Equal(own.Header, headers[0].Header) || headers[0].Guarded || own.Generation != 2 || own.Losses != 1 ||
 		own.Reserved != 65536 || own.Created.Year() != 2026 || own.Writers[0] != "fake:key#1" ||
-		got.CacheID != "CACHE" || got.Locks[0] != (Lock{"fake:key", true, "disabled"}) || got.Place != "node:1" {
+		got.CacheID != "CACHE" || got.Locks[0] != (Lock{Backend: "fake:key", KeyUnusable: true, Cause: "disabled"}) ||
+		got.Place != "node:1" {
 		t.Errorf("read %+v with %+v, and %d headers", got, own, len(headers))
 	}
 	if name := filepath.Base(state.path); name != "keyring-489b6240cca1acd3" {
@@ -70,7 +71,7 @@ func TestNoCutOrChangedFilePassesForWhole(t *testing.T) {
 	state := NewState(inMemory(t), socket)
 	defer state.Release()
 	headers := []string{newKey(t).Header, newKey(t).Header}
-	must(t, state.WriteHeaders(headers))
+	must(t, state.WriteKnown([]Known{{Header: []byte(headers[0])}, {Header: []byte(headers[1])}}))
 	path := filepath.Join(state.path, headersFile)
 	whole, err := os.ReadFile(path)
 	must(t, err)
@@ -79,10 +80,10 @@ func TestNoCutOrChangedFilePassesForWhole(t *testing.T) {
 		changed[i] ^= 1
 		for _, content := range [][]byte{whole[:i], changed} {
 			must(t, os.WriteFile(path, content, 0o600))
-			got, err := state.ReadHeaders()
-			invented := slices.ContainsFunc(got, func(h string) bool { return !slices.Contains(headers, h) })
+			got, err := state.ReadKnown()
+			invented := slices.ContainsFunc(got, func(k Known) bool { return !slices.Contains(headers, string(k.Header)) })
 			if !errors.Is(err, ErrDamaged) || invented {
-				t.Fatalf("at byte %d: %q, %v", i, got, err)
+				t.Fatalf("at byte %d: %v, %v", i, got, err)
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/servermetrics"
@@ -44,18 +45,19 @@ type observations struct {
 
 // keyring changes when what the gateway can open may have.
 func (o *observations) keyring() string {
-	return fmt.Sprint(o.status.ConfigHash, o.status.Epoch, o.status.Locked, cluster.HeaderID(o.status.Header))
+	s := o.status
+	return fmt.Sprint(s.GetConfigHash(), s.GetEpoch(), s.GetLocked(), cluster.HeaderID(s.GetHeader()))
 }
 
 // noteGateway reports whether the peers and the API server need a new look.
 func (o *observations) noteGateway(status admin.Status, err error) (changed bool) {
-	keyring, seeds := o.keyring(), o.status.Callers.Seeds
+	keyring, seeds := o.keyring(), o.status.GetCallers().GetSeeds()
 	o.status, o.statusErr = status, err
-	if status.Callers.Seeds > 0 {
-		o.seedHeader = status.Callers.SeedHeader
+	if status.GetCallers().GetSeeds() > 0 {
+		o.seedHeader = status.GetCallers().SeedHeader
 	}
 	// An API server asks for a seed when it starts, or takes another config.
-	return o.keyring() != keyring || status.Callers.Seeds != seeds
+	return o.keyring() != keyring || status.GetCallers().GetSeeds() != seeds
 }
 
 func (o *observations) noteMetrics(view servermetrics.View, err error) {
@@ -89,44 +91,47 @@ func (o *observations) report(now time.Time) cluster.Report {
 func (o *observations) gateway() cluster.Gateway {
 	s := o.status
 	g := cluster.Gateway{
-		Release: s.Version, ConfigHash: s.ConfigHash, Phase: s.Phase, KeyID: s.KeyID, Epoch: s.Epoch,
-		Slots: s.Slots, ConfiguredSlots: s.ConfiguredSlots, Header: s.Header, SeedHeader: o.seedHeader,
+		Release: s.GetVersion(), ConfigHash: s.GetConfigHash(), Phase: s.GetPhase(),
+		KeyID: s.GetKeyId(), Epoch: s.GetEpoch(),
+		Slots: int(s.GetSlots()), ConfiguredSlots: int(s.GetConfiguredSlots()),
+		Header: s.GetHeader(), SeedHeader: o.seedHeader,
 	}
 	var failing []string
-	for _, b := range s.Backends {
+	for _, b := range s.GetBackends() {
 		if b.Health != "ok" && b.Health != "not_probed" {
-			failing = append(failing, fmt.Sprintf("backend %s: %s: %s", b.Name, b.Health, b.LastError))
+			failing = append(failing, fmt.Sprintf("backend %s: %s: %s", b.Name, b.Health, b.GetLastError()))
 		}
 	}
-	g.Trouble = clip(cmp.Or(errorText(o.statusErr), s.Error, strings.Join(failing, "; "), s.Pending))
-	for _, u := range s.Unreadable {
+	g.Trouble = clip(cmp.Or(errorText(o.statusErr), s.GetError(), strings.Join(failing, "; "), s.GetPending()))
+	for _, u := range s.GetUnreadable() {
 		g.Unreadable = append(g.Unreadable, u.Key)
 	}
 	return g
 }
 
 func (o *observations) server(now time.Time) cluster.Server {
-	callers := o.status.Callers
+	callers := o.status.GetCallers()
 	s := cluster.Server{
-		EncryptError: clip(callers.EncryptError), EncryptFailures: callers.EncryptFailures,
+		EncryptError: clip(callers.GetEncryptError()), EncryptFailures: callers.GetEncryptFailures(),
 		MetricsError: errorText(o.viewErr), Hash: o.view.ServerHash,
 	}
 	if o.writers == nil && o.viewErr == nil {
 		s.MetricsError = errNotReadYet.Error()
 	}
-	pollsV1, pollsV2 := now.Sub(callers.V1Time) < pollLimit, now.Sub(callers.StatusTime) < pollLimit
+	pollsV1 := now.Sub(adminpb.AsTime(callers.GetV1Time())) < pollLimit
+	pollsV2 := now.Sub(adminpb.AsTime(callers.GetStatusTime())) < pollLimit
 	var ours []servermetrics.Writer
 	s.Bypasses, ours = o.sortWriters(pollsV1)
 	// Where either API may be writing, v1 is the safe guess: it makes a rewrap force.
 	onlyV2Wrote := len(ours) > 0 && !slices.ContainsFunc(ours, servermetrics.Writer.IsKMSv1)
 	switch {
 	case pollsV1 && !onlyV2Wrote:
-		s.API, s.PolledAt = "v1", callers.V1Time
+		s.API, s.PolledAt = "v1", adminpb.AsTime(callers.GetV1Time())
 	case pollsV2:
-		s.API, s.PolledAt = "v2", callers.StatusTime
+		s.API, s.PolledAt = "v2", adminpb.AsTime(callers.GetStatusTime())
 	}
-	seedIsCurrent := callers.Seeds == 0 || callers.SeedKeyID == o.status.KeyID
-	s.HasKeyID = !pollsV2 || (seedIsCurrent && o.view.HasKeyID(o.status.KeyID))
+	seedIsCurrent := callers.GetSeeds() == 0 || callers.GetSeedKeyId() == o.status.GetKeyId()
+	s.HasKeyID = !pollsV2 || (seedIsCurrent && o.view.HasKeyID(o.status.GetKeyId()))
 	return s
 }
 
@@ -135,7 +140,7 @@ func (o *observations) sortWriters(pollsV1 bool) (bypasses map[string]string, ou
 	bypasses = map[string]string{}
 	// While a provider has yet to take a new key_id, HasKeyID says so, and it may well be ours.
 	mayBeOurs := func(w servermetrics.Writer) bool {
-		keyID := o.status.KeyID
+		keyID := o.status.GetKeyId()
 		return !o.view.HasKeyID(keyID) || o.view.KeyIDHashes[w.Provider()] == servermetrics.Hash(keyID)
 	}
 	byPrefix := func(a, b servermetrics.Writer) int {

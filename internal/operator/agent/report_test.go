@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/servermetrics"
 )
@@ -31,18 +31,18 @@ func TestHowTheAPIServerUsesTheGateway(t *testing.T) {
 	t.Parallel()
 	now := time.Unix(1e9, 0)
 	type views = []servermetrics.View
-	v2, v1 := admin.Callers{StatusTime: now}, admin.Callers{V1Time: now}
-	both := admin.Callers{StatusTime: now, V1Time: now}
+	v2, v1 := &adminpb.Callers{StatusTime: adminpb.Time(now)}, &adminpb.Callers{V1Time: adminpb.Time(now)}
+	both := &adminpb.Callers{StatusTime: adminpb.Time(now), V1Time: adminpb.Time(now)}
 	for name, tc := range map[string]struct {
-		callers  admin.Callers
+		callers  *adminpb.Callers
 		readings views
 		// want is the API, whether it has the key_id, and the bypasses.
 		want string
 	}{
 		"nothing written":    {v2, views{reading(1, 0)}, "v2 true map[]"},
 		"through us":         {v2, views{reading(1, 0, ours)}, "v2 true map[]"},
-		"never polled":       {admin.Callers{}, views{reading(1, 0)}, " true map[]"},
-		"no longer polled":   {admin.Callers{StatusTime: now.Add(-pollLimit)}, views{reading(1, 0)}, " true map[]"},
+		"never polled":       {&adminpb.Callers{}, views{reading(1, 0)}, " true map[]"},
+		"no longer polled":   {&adminpb.Callers{StatusTime: adminpb.Time(now.Add(-pollLimit))}, views{reading(1, 0)}, " true map[]"},
 		"identity":           {v2, views{reading(1, 0, "")}, "v2 true map[secrets:identity]"},
 		"identity, and idle": {v2, views{reading(1, 0, ""), reading(1, 0, "")}, "v2 true map[secrets:identity]"},
 		"restarted since":    {v2, views{reading(1, 0, ""), reading(2, 0)}, "v2 true map[]"},
@@ -58,11 +58,11 @@ func TestHowTheAPIServerUsesTheGateway(t *testing.T) {
 			v2, views{reading(1, 0, "k8s:enc:kms:v2:other:")}, "v2 true map[secrets:k8s:enc:kms:v2:other:]",
 		},
 		"a former seed": {
-			admin.Callers{StatusTime: now, Seeds: 1, SeedKeyID: "former"}, views{reading(1, 0)}, "v2 false map[]",
+			&adminpb.Callers{StatusTime: adminpb.Time(now), Seeds: 1, SeedKeyId: "former"}, views{reading(1, 0)}, "v2 false map[]",
 		},
 	} {
 		var o observations
-		o.noteGateway(admin.Status{KeyID: "key", Callers: tc.callers}, nil)
+		o.noteGateway(&adminpb.GetStatusResponse{KeyId: "key", Callers: tc.callers}, nil)
 		for _, view := range tc.readings {
 			o.noteMetrics(view, nil)
 		}
@@ -76,13 +76,13 @@ func TestHowTheAPIServerUsesTheGateway(t *testing.T) {
 func TestWhatOutlastsAChangeOfTheGateway(t *testing.T) {
 	t.Parallel()
 	var o observations
-	o.noteGateway(admin.Status{Epoch: "1", Callers: admin.Callers{Seeds: 1, SeedHeader: []byte("seed")}}, nil)
+	o.noteGateway(&adminpb.GetStatusResponse{Epoch: "1", Callers: &adminpb.Callers{Seeds: 1, SeedHeader: []byte("seed")}}, nil)
 	o.peers, o.peersFor = cluster.Peers{Opened: []string{"peer"}}, o.keyring()
 	before := o.report(time.Unix(1, 0))
 	if differs(before, o.report(time.Unix(2, 0))) || len(before.Peers.Opened) != 1 {
 		t.Errorf("time alone changes the report, or it is %+v", before)
 	}
-	changed := o.noteGateway(admin.Status{Epoch: "2"}, nil)
+	changed := o.noteGateway(&adminpb.GetStatusResponse{Epoch: "2"}, nil)
 	after := o.report(time.Unix(3, 0))
 	if !changed || string(after.Gateway.SeedHeader) != "seed" || len(after.Peers.Opened) > 0 {
 		t.Errorf("want the seed's header and no proof of reading, got %+v", after)

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
 	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
@@ -15,6 +14,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 func newBackend(key string) *fakebackend.Backend { return fakebackend.New(fakebackend.NewKey(key)) }
@@ -25,9 +25,9 @@ func envelopeOf(t testing.TB, writers ...backends.Backend) fake.Provider {
 
 // options configures the backends, named b0, b1 and so on, as legacy readers.
 func options(without string, configured ...backends.Backend) audit.Options {
-	var ring []gateway.Backend
+	var ring []policy.Member
 	for i, b := range configured {
-		ring = append(ring, gateway.Backend{Name: fmt.Sprint("b", i), Backend: b, Legacy: true})
+		ring = append(ring, policy.Member{Name: fmt.Sprint("b", i), Backend: b, Legacy: true})
 	}
 	return audit.Options{
 		Prefix:   stored.DefaultPrefix,

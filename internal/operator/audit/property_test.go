@@ -23,6 +23,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 const content = `{"apiVersion":"v1"}`
@@ -228,7 +229,7 @@ func TestKMSProviderNamesAreMatchedAsTheAPIServerDoes(t *testing.T) {
 			}
 		}
 		keys, err := unlock.Served(
-			[]gateway.Keyring{{Listen: "/a.sock", Backends: []gateway.Backend{{Name: "a", Backend: b}}}},
+			[]gateway.Keyring{{Listen: "/a.sock", Backends: []policy.Member{{Name: "a", Backend: b}}}},
 			encryptionFile(t, []apiv1.ResourceConfiguration{{
 				Resources: []string{"secrets"},
 				Providers: []apiv1.ProviderConfiguration{

@@ -15,6 +15,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // served gives each backend a keyring at /KEY.sock, and one resource these providers.
@@ -23,7 +24,7 @@ func served(t *testing.T, resource, providers string, configured ...backends.Bac
 	for _, b := range configured {
 		name := b.Info().Key
 		rings = append(rings, gateway.Keyring{
-			Listen: "/" + name + ".sock", Backends: []gateway.Backend{{Name: name, Backend: b, Legacy: true}},
+			Listen: "/" + name + ".sock", Backends: []policy.Member{{Name: name, Backend: b, Legacy: true}},
 		})
 	}
 	keys, err := unlock.Served(rings, testbed.WriteFile(t, "encryption.yaml", fmt.Appendf(nil,

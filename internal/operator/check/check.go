@@ -27,7 +27,7 @@ type run struct {
 // Plugin examines the plugin on socket. It stops at a failure that would make
 // the later checks meaningless.
 func Plugin(ctx context.Context, socket string, v1 bool, timeout time.Duration) []finding.Finding {
-	r := &run{v1: v1, timeout: timeout}
+	r, ctx := &run{v1: v1, timeout: timeout}, kmsclient.AsTrial(ctx)
 	conn, err := kmsclient.Dial(socket)
 	if err == nil {
 		defer conn.Close()

@@ -7,16 +7,17 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/mounts"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // checkDirectories reads only the config and the pod. The gateway serves without
 // either directory, so each fault is a warning.
 func (c *cluster) checkDirectories() {
 	envelope := slices.ContainsFunc(c.gateway.Keyrings,
-		func(k gateway.Keyring) bool { return k.Format != gateway.Direct })
+		func(k gateway.Keyring) bool { return k.Format != policy.Direct })
 	if envelope && c.gateway.StateDir == "" {
 		c.warn("directory", "stateDir", "is not set, so after a restart older data does not open in a KMS outage",
-			"set stateDir: "+config.UsualStateDir+" in a config file, and let the gateway write there")
+			"set stateDir: "+config.DefaultStateDir+" in a config file, and let the gateway write there")
 	}
 	c.checkDirectoryMount("stateDir", c.gateway.StateDir)
 	c.checkDirectoryMount("keyCacheDir", c.gateway.KeyCacheDir)

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 func TestDirectoriesAreSetAndMounted(t *testing.T) {
@@ -19,10 +20,10 @@ func TestDirectoriesAreSetAndMounted(t *testing.T) {
 		}},
 	}
 	for _, c := range []struct {
-		format                    gateway.Format
+		format                    policy.Format
 		state, keys, faults, word string
 	}{
-		{gateway.Direct, "", "", "", ""},
+		{policy.Direct, "", "", "", ""},
 		{"", "", "", "warn directory", "stateDir is not set"},
 		{"", "/empty/state", "/empty/keys", "", "mounts /empty/keys writable"},
 		{"", "/empty", "", "warn directory", "top of an emptyDir"},

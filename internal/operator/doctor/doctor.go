@@ -42,11 +42,11 @@ func Run(ctx context.Context, o Options) ([]finding.Finding, error) {
 	}
 	var r report
 	if o.Flags.Given() {
-		loaded, err := o.Flags.Load(nil)
+		loaded, err := o.Flags.Load()
 		if err != nil {
 			return nil, err
 		}
-		defer loaded.CloseExcept(nil)
+		defer loaded.CloseExcept()
 		c.gateway, c.needs = &loaded.Config, loaded.Needs
 		r.ok("config", "", "the daemon's loader accepts it")
 		for _, warning := range o.Flags.Warnings() {

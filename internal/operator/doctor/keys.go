@@ -14,6 +14,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // checkKeys tries all backends at once, and reports in the config's order.
@@ -21,7 +22,7 @@ func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 	var trials []*trial
 	for _, k := range cfg.Keyrings {
 		for _, b := range k.Backends {
-			t := &trial{Backend: b, timeout: o.Timeout, attemptTimeout: k.Policy.WithDefaults().AttemptTimeout}
+			t := &trial{Member: b, timeout: o.Timeout, attemptTimeout: k.Settings.WithDefaults().AttemptTimeout}
 			if len(cfg.Keyrings) > 1 {
 				t.Name = k.Listen + " " + b.Name
 			}
@@ -50,7 +51,7 @@ func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 
 // trial is the test of one backend in one location.
 type trial struct {
-	gateway.Backend
+	policy.Member
 	report
 	timeout, attemptTimeout time.Duration
 	slowest                 time.Duration
@@ -65,7 +66,7 @@ type sample struct {
 // everywhere tries the home location, then each replica on its own and on what home wrapped.
 func (t *trial) everywhere(ctx context.Context) {
 	home := t.run(ctx, nil)
-	replicated, ok := t.Backend.Backend.(backends.Replicated)
+	replicated, ok := t.Backend.(backends.Replicated)
 	if !ok {
 		return
 	}
@@ -74,7 +75,7 @@ func (t *trial) everywhere(ctx context.Context) {
 	var all sync.WaitGroup
 	for i, replica := range replicas {
 		there := trial{
-			Backend: gateway.Backend{
+			Member: policy.Member{
 				Name:        t.Name + " " + replica.Info().Location,
 				Backend:     replica,
 				DecryptOnly: t.DecryptOnly,
@@ -92,7 +93,7 @@ func (t *trial) everywhere(ctx context.Context) {
 
 // run returns what it wrapped if all went well.
 func (t *trial) run(ctx context.Context, fromHome *sample) *sample {
-	b := t.Backend.Backend
+	b := t.Backend
 	if err := t.call(ctx, b.Refresh); err != nil {
 		t.failure(err, true)
 		return nil
@@ -168,12 +169,12 @@ func mayNotWrap(err error) bool {
 // identify says who the backend acts as, unless it has no credentials, and reports
 // whether the service confirmed it.
 func (t *trial) identify(ctx context.Context) (confirmed bool) {
-	info := t.Backend.Backend.Info()
-	if service, ok := t.Backend.Backend.(backends.Identifier); ok {
+	info := t.Backend.Info()
+	if service, ok := t.Backend.(backends.Identifier); ok {
 		ctx, cancel := context.WithTimeout(ctx, t.timeout)
 		defer cancel()
 		if name, err := service.Identify(ctx); err == nil {
-			info = t.Backend.Backend.Info() // The answer may have told the expiry.
+			info = t.Backend.Info() // The answer may have told the expiry.
 			info.Principal, confirmed = name, true
 		} else {
 			info.Principal += " (the service did not confirm it)"

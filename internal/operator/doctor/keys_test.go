@@ -213,7 +213,7 @@ func TestAnyBackendIsDiagnosed(t *testing.T) {
 			}
 			return nil
 		})
-		cfg := gateway.Config{Keyrings: []gateway.Keyring{{Backends: []gateway.Backend{{Name: "new", Backend: b}}}}}
+		cfg := gateway.Config{Keyrings: []gateway.Keyring{{Backends: []policy.Member{{Name: "new", Backend: b}}}}}
 		wantFaults(t, checkKeys(t.Context(), cfg, Options{Timeout: testbed.Patience}), "fail "+c.check)
 	}
 }
@@ -224,7 +224,7 @@ func TestASlowBackendAndAForeignReplica(t *testing.T) {
 	b.Others = []backends.Backend{fakebackend.New(fakebackend.NewKey("k"))}
 	cfg := gateway.Config{
 		Keyrings: []gateway.Keyring{
-			{Policy: policy.Settings{AttemptTimeout: 1}, Backends: []gateway.Backend{{Name: "new", Backend: b}}},
+			{Policy: policy.Settings{AttemptTimeout: 1}, Backends: []policy.Member{{Name: "new", Backend: b}}},
 		},
 	}
 	wantFaults(t, checkKeys(t.Context(), cfg, Options{Timeout: testbed.Patience}), "fail round-trip",

@@ -58,12 +58,12 @@ func load(path string) (*config.Loaded, error) {
 		return nil, err
 	}
 	// These belong to a node, where a gateway may be using them.
-	file.StateDir, file.KeyCacheDir = "", ""
+	file.StateDir, file.KeyCacheDir = new(""), ""
 	for i := range file.Keyrings {
 		k := &file.Keyrings[i]
 		k.SocketMode, k.SocketGroup, k.AllowedUIDs = "", "", nil
 	}
-	loaded, err := file.Open(nil)
+	loaded, err := file.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (g *Gateway) start(ctx context.Context, files Files) error {
 	if err != nil {
 		return err
 	}
-	g.closers = append(g.closers, func() { loaded.CloseExcept(nil) })
+	g.closers = append(g.closers, func() { loaded.CloseExcept() })
 	private, err := os.MkdirTemp("", "recover")
 	if err != nil {
 		return err
@@ -118,7 +118,8 @@ func (g *Gateway) start(ctx context.Context, files Files) error {
 			return err
 		}
 		g.closers = append(g.closers, func() { _ = conn.Close() })
-		g.rings = append(g.rings, newRing(ctx, conn, Keyring{listens[i], status.KeyID, status.ConfiguredSlots}))
+		keyring := Keyring{listens[i], status.GetKeyId(), int(status.GetConfiguredSlots())}
+		g.rings = append(g.rings, newRing(ctx, conn, keyring))
 	}
 	return nil
 }
@@ -152,7 +153,7 @@ func awaitSlots(ctx context.Context, socket string) (admin.Status, error) {
 	giveUp := time.Now().Add(slotWait)
 	for {
 		status, err := admin.GetStatus(ctx, socket)
-		if err != nil || status.Fault() == nil {
+		if err != nil || admin.Fault(status) == nil {
 			return status, err
 		}
 		if time.Now().After(giveUp) || !pause.For(ctx, slotPoll) {
@@ -163,11 +164,11 @@ func awaitSlots(ctx context.Context, socket string) (admin.Status, error) {
 
 func whyShort(status admin.Status) error {
 	for _, b := range status.Backends {
-		if !b.DecryptOnly && !b.HasSlot && b.LastError != "" {
-			return fmt.Errorf("every backend must hold a slot, and %s does not: %s", b.Name, b.LastError)
+		if !b.DecryptOnly && !b.HasSlot && b.GetLastError() != "" {
+			return fmt.Errorf("every backend must hold a slot, and %s does not: %s", b.Name, b.GetLastError())
 		}
 	}
-	return fmt.Errorf("it has %d of %d slots: %s", status.Slots, status.ConfiguredSlots, status.Error)
+	return fmt.Errorf("it has %d of %d slots: %s", status.Slots, status.ConfiguredSlots, status.GetError())
 }
 
 // Keyrings describes the config's keyrings, in its order.

@@ -35,10 +35,10 @@ func fullKeyID(ctx context.Context, socket string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf(`%w (--socket "" checks no gateway)`, err)
 	}
-	if err := s.Fault(); err != nil {
+	if err := admin.Fault(s); err != nil {
 		return "", fmt.Errorf("a write now could lower an object's protection: %w", err)
 	}
-	return s.KeyID, nil
+	return s.GetKeyId(), nil
 }
 
 // check fails once a gateway is gone, short of slots, or on another key.

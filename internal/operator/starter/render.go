@@ -33,14 +33,15 @@ func commented(key string, value *yaml.Node, comment ...string) []*yaml.Node {
 
 // directories returns the entries stateDir and keyCacheDir, as far as they are wanted.
 func directories(o Options) (pairs []*yaml.Node, err error) {
-	if o.StateDir != "" {
-		dir, err := filepath.Abs(o.StateDir)
+	dir := o.StateDir
+	if dir != "" {
+		dir, err = filepath.Abs(dir)
 		if err != nil {
 			return nil, err
 		}
-		pairs = commented("stateDir", quoted(dir),
-			"Remembers which keys are in use, so that a restart reopens them. It holds no secret.")
 	}
+	pairs = commented("stateDir", quoted(dir),
+		"Remembers which keys are in use, so that a restart reopens them. It holds no secret.")
 	if o.KeyCache {
 		pairs = append(pairs, commented("keyCacheDir", quoted(config.UsualKeyCacheDir),
 			"Holds the keys themselves, for a restart during an outage. It must be a tmpfs.")...)

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
@@ -44,7 +43,7 @@ type slotID struct {
 }
 
 // newRing returns the backends of one keyring.
-func newRing(configured ...gateway.Backend) []*Backend {
+func newRing(configured ...policy.Member) []*Backend {
 	var ring []*Backend
 	var nobodyLegacy readpath.Path
 	for _, cfg := range configured {
@@ -85,7 +84,10 @@ func (b *Backend) OpenSlot(ctx context.Context, v stored.Value, index int) (*env
 // OpenLegacy returns the data key of a value that is not an envelope.
 func (b *Backend) OpenLegacy(ctx context.Context, v stored.Value) ([]byte, error) {
 	return b.dataKeys.get(v.WrappedID(), func() ([]byte, error) {
-		return ask(ctx, b, func(ctx context.Context) ([]byte, error) { return b.alone.OpenLegacy(ctx, v.Wrapped) })
+		return ask(ctx, b, func(ctx context.Context) ([]byte, error) {
+			opened, err := b.alone.OpenLegacy(ctx, v.Wrapped)
+			return opened.Plaintext, err
+		})
 	})
 }
 

@@ -8,11 +8,12 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // Served is Load for keyrings as the daemon loads them, from a file or from flags. It takes their backends over.
 func Served(keyrings []gateway.Keyring, encryptionConfig string) (*Keys, error) {
-	var rings [][]gateway.Backend
+	var rings [][]policy.Member
 	for _, ring := range keyrings {
 		rings = append(rings, ring.Backends)
 	}

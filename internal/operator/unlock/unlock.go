@@ -11,11 +11,11 @@ import (
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
-	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // Files names where keys come from. Each is optional.
@@ -45,7 +45,7 @@ type Keys struct {
 }
 
 // New returns Keys over the backends of each keyring, and takes them over.
-func New(rings ...[]gateway.Backend) *Keys {
+func New(rings ...[]policy.Member) *Keys {
 	k := &Keys{}
 	for _, configured := range rings {
 		ring := newRing(configured...)
@@ -86,7 +86,7 @@ func Load(files Files) (*Keys, error) {
 			return nil, err
 		}
 		// It goes first, since it needs no network.
-		k.Backends = append(newRing(gateway.Backend{Name: "--escrow-identity", Backend: reader}), k.Backends...)
+		k.Backends = append(newRing(policy.Member{Name: "--escrow-identity", Backend: reader}), k.Backends...)
 	}
 	return k, nil
 }

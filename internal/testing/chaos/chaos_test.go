@@ -72,7 +72,8 @@ func TestALeakIsToldFromASpike(t *testing.T) {
 		t.Error("steady growth passed, or two samples made a trend")
 	}
 	rest := Sample{Goroutines: 30, Descriptors: 12}
-	if Leak(rest, rest) != nil || Leak(rest, Sample{Goroutines: 31}) == nil || Leak(rest, Sample{Descriptors: 13}) == nil {
+	if Leak(rest, rest) != nil || Leak(rest, Sample{Goroutines: 31}) == nil ||
+		Leak(rest, Sample{Descriptors: 13}) == nil {
 		t.Error("one more goroutine or descriptor must be a leak, and no less")
 	}
 }

@@ -112,8 +112,7 @@ func (b *Backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped,
 	}
 	versions := b.Key.snapshot()
 	return backends.Wrapped{
-		Key: backends.Key{Name: b.Key.name, Version: strconv.Itoa(len(versions))},
-		//nolint:gosec // This AEAD draws its own random nonce.
+		Key:        backends.Key{Name: b.Key.name, Version: strconv.Itoa(len(versions))},
 		Ciphertext: versions[len(versions)-1].Seal(nil, nil, plaintext, nil),
 	}, nil
 }

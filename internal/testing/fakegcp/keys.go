@@ -73,6 +73,5 @@ func (s *Server) Encrypt(name string, plaintext []byte) (ciphertext []byte, vers
 func (k *key) primary() *version { return k.versions[len(k.versions)-1] }
 
 func (v *version) seal(plaintext, aad []byte) []byte {
-	//nolint:gosec // This AEAD draws its own nonce.
 	return v.aead.Seal(append([]byte(nil), v.id...), nil, plaintext, aad)
 }

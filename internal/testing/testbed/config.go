@@ -34,12 +34,19 @@ type Backend struct {
 	Local          LocalBackend  `json:"local,omitzero"`
 	Escrow         EscrowBackend `json:"escrow,omitzero"`
 	DecryptOnly    bool          `json:"decryptOnly,omitempty"`
+	Retired        bool          `json:"retired,omitempty"`
 	OnAccessDenied string        `json:"onAccessDenied,omitempty"`
 }
 
 // ReadOnly returns b with decryptOnly set.
 func (b Backend) ReadOnly() Backend {
 	b.DecryptOnly = true
+	return b
+}
+
+// Retire returns b with retired set.
+func (b Backend) Retire() Backend {
+	b.Retired = true
 	return b
 }
 

@@ -79,9 +79,8 @@ func (n *Node) Config(k Keyring) []byte {
 	if k.AccessDeniedGrace != "" {
 		config = fmt.Appendf(config, "accessDeniedGrace: %s\n", k.AccessDeniedGrace)
 	}
-	if k.StateDir != "" {
-		config = fmt.Appendf(config, "stateDir: %q\n", k.StateDir)
-	}
+	// The default would be the machine's own directory.
+	config = fmt.Appendf(config, "stateDir: %q\n", k.StateDir)
 	if k.KeyCacheDir != "" {
 		config = fmt.Appendf(config, "keyCacheDir: %q\n", k.KeyCacheDir)
 	}

@@ -74,7 +74,8 @@ func (old *plugin) readAEP(pod corev1.Pod, c *corev1.Container) error {
 		socket := onHost(pod, *c, (*listen)[i])
 		old.sockets = append(old.sockets, socket)
 		file.Keyrings = append(file.Keyrings, config.Keyring{
-			Listen: old.dir.reachable(socket), Format: "direct", RetryTokens: max(*tokens, 0),
+			Listen:   old.dir.reachable(socket),
+			Terms:    policy.Terms{Format: policy.Direct, Settings: policy.Settings{RetryTokens: max(*tokens, 0)}},
 			Backends: []config.Backend{{Name: "aws", Provider: config.Provider{AWS: aws}}},
 		})
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // loadConfig settles on a config that serves every socket in use.
@@ -31,7 +32,7 @@ func (p *Plan) loadConfig(l Layout, inUse []string) (err error) {
 		}
 		p.Config = &config.File{
 			Version: 1,
-			Keyrings: []config.Keyring{{Listen: socket, Format: "direct", Backends: []config.Backend{{
+			Keyrings: []config.Keyring{{Listen: socket, Terms: policy.Terms{Format: policy.Direct}, Backends: []config.Backend{{
 				Name:     "aws",
 				Provider: config.Provider{AWS: &awskms.Config{Key: o.Key, EncryptionContext: o.EncryptionContext}},
 			}}}},

@@ -24,9 +24,9 @@ type Directory struct {
 
 // Directories lists those that the config sets.
 func (p *Plan) Directories() (dirs []Directory) {
-	if p.Config.StateDir != "" {
+	if dir := p.Config.EffectiveStateDir(); dir != "" {
 		dirs = append(dirs, Directory{
-			Setting: "stateDir", Volume: Name + "-state", Path: path.Clean(p.Config.StateDir),
+			Setting: "stateDir", Volume: Name + "-state", Path: path.Clean(dir),
 		})
 	}
 	if p.Config.KeyCacheDir != "" {
@@ -38,17 +38,17 @@ func (p *Plan) Directories() (dirs []Directory) {
 	return dirs
 }
 
-// addDirectories gives an envelope config the directories that it lacks.
+// addDirectories gives a config the directories that it lacks.
 func (p *Plan) addDirectories(l Layout) error {
 	envelope := slices.ContainsFunc(p.Config.Keyrings, func(k config.Keyring) bool { return k.Format != "direct" })
 	if !envelope && p.KeyCache {
 		return errors.New("--key-cache needs an envelope keyring: the direct format calls AWS each time, " +
 			"and has no KEK to cache; remove the flag, or give a --config with format: envelope")
 	}
-	if envelope && p.Config.StateDir == "" {
-		p.Config.StateDir = p.defaultStateDir(l)
+	if p.Config.StateDir == nil {
+		p.Config.StateDir = new(p.defaultStateDir(l))
 		p.notef("The config gains stateDir. Once the gateway runs with it, restart each API server, " +
-			"so that the gateway learns the stored KEKs. Remove it before a roll-back to a release that lacks it.")
+			"so that the gateway learns the stored KEKs.")
 	}
 	if p.KeyCache {
 		p.Config.KeyCacheDir = cmp.Or(p.Config.KeyCacheDir, config.UsualKeyCacheDir)
@@ -62,10 +62,10 @@ func (p *Plan) defaultStateDir(l Layout) string {
 	for _, name := range p.NamedFiles() {
 		taken = append(taken, path.Dir(name))
 	}
-	if l.Hosted && slices.ContainsFunc(taken, func(dir string) bool { return covers(dir, config.UsualStateDir) }) {
+	if l.Hosted && slices.ContainsFunc(taken, func(dir string) bool { return covers(dir, config.DefaultStateDir) }) {
 		return "/state/kms-gateway"
 	}
-	return config.UsualStateDir
+	return config.DefaultStateDir
 }
 
 func (p *Plan) checkDirectories() error {
