@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -465,7 +466,7 @@ func TestTwoKeyringsOnOneDirectory(t *testing.T) {
 
 		twin := (&host{t: t, Options: h.Options}).restart(over(b))
 		twin.mustRead(own)
-		if sameKEK(twin.write(), own) || !errors.Is(twin.Report().Directories[0].Problem, store.ErrInUse) {
+		if sameKEK(twin.write(), own) || !strings.Contains(twin.Report().Directories[0].GetProblem(), "is using it") {
 			t.Errorf("the twin shares the KEK, or reports %+v", twin.Report().Directories)
 		}
 		twin.stop()
@@ -489,7 +490,7 @@ func TestAClonedDirectoryGivesOnlyItsHeaders(t *testing.T) {
 		advance(checkInterval)
 		testbed.Must(t, os.CopyFS(clone.StateDir, os.DirFS(h.StateDir)))
 		n := clone.restart(over(b))
-		if sameKEK(n.write(), own) || !errors.Is(n.Report().Directories[0].Damage, store.ErrCloned) {
+		if sameKEK(n.write(), own) || !strings.Contains(n.Report().Directories[0].GetDamage(), "was copied") {
 			t.Errorf("the clone shares the KEK, or reports %+v", n.Report().Directories)
 		}
 		advance(time.Second)

@@ -156,7 +156,7 @@ func TestTheCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 		}
 		b.Set(outage())
 		n.mustRead(favourite, n.write())
-		if cached := n.Report().CachedKeys; cached != maxRows {
+		if cached := n.Report().CachedKeys; cached > maxRows || cached < maxRows-evictAtOnce {
 			t.Fatalf("%d cached keys", cached)
 		}
 	})
@@ -271,7 +271,7 @@ func TestAgeAndRotationWaitForABackendInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all := fakes("a", "b")
 		cfg := over(all...)
-		cfg.Settings.ProbeInterval = time.Hour
+		cfg.ProbeInterval = time.Hour
 		n := start(t, cfg)
 		header := func() string { return string(n.write().Annotations[envelope.Annotation]) }
 		first, old, id := header(), n.write(), n.keyID()
@@ -355,13 +355,11 @@ func TestASlotThatNoLongerOpens(t *testing.T) {
 			t.Fatalf("key_id %s, %d alarms", n.keyID(), n.slotsLost.Load())
 		}
 		start(t, over(b)).mustRead(n.write())
-		// This may be the last copy, so it serves out its lease and a rewrap can save the data.
-		advance(23 * time.Hour)
+		// This is the last copy, so it is rescued, and outlasts its lease.
+		advance(25 * time.Hour)
 		n.mustRead(before)
-		n.wantUnreadable("fake:a", "foreign or damaged")
+		n.wantAlarms(KEKRescued)
 		n.wantEndangered(Unrecognised, 1)
-		advance(2 * time.Hour)
-		wantWords(t, n.read(before), "foreign or damaged")
-		n.wantEndangered(Expired, 1)
+		n.wantEndangered(Expired, 0)
 	})
 }

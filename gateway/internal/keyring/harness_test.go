@@ -3,7 +3,9 @@ package keyring
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	"github.com/kmsgateway/kms-gateway/policy"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
@@ -32,7 +35,9 @@ type node struct {
 	*Keyring
 	t *testing.T
 	// stop returns once the keyring has ended.
-	stop      func()
+	stop func()
+	// ended gets the result of Run.
+	ended     chan error
 	slotsLost atomic.Int32
 
 	countsMu   sync.Mutex
@@ -68,9 +73,10 @@ func fakes(names ...string) []*fakebackend.Backend {
 
 // over returns the default config of an envelope keyring on these backends.
 func over(all ...*fakebackend.Backend) Config {
-	cfg := Config{MinBackends: 1, Lease: 24 * time.Hour}
+	cfg := Config{Terms: policy.Terms{MinBackends: 1, OutageLease: 24 * time.Hour}}
 	for i, b := range all {
 		m := policy.Member{Name: b.Info().Key, Backend: b, Legacy: true, OnAccessDenied: policy.Failover}
+		m.SettingsID = fmt.Sprintf("%p", b)
 		if i == 0 {
 			m.OnAccessDenied = policy.Exit
 		}
@@ -88,13 +94,14 @@ func direct(b *fakebackend.Backend) Config {
 func launch(t *testing.T, cfg Config) *node { return launchWith(t, cfg, Options{}) }
 
 func launchWith(t *testing.T, cfg Config, options Options) *node {
-	n := &node{t: t, endangered: map[Danger]int{}}
+	n := &node{t: t, endangered: map[Danger]int{}, ended: make(chan error, 1)}
+	options.IsTrial = func(context.Context) bool { return false }
 	cfg.Observer = n
 	options.Log, options.Tracer, options.OnChange = slog.New(slog.DiscardHandler), noop.Tracer{}, func() {}
 	n.Keyring = New(cfg, options)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { n.Run(ctx) })
+	running.Go(func() { n.ended <- n.Run(ctx) })
 	n.stop = func() {
 		cancel()
 		running.Wait()
@@ -120,6 +127,7 @@ func (n *node) reload(cfg Config) error {
 	r, err := n.prepare(cfg)
 	if err == nil {
 		r.Commit()
+		r.Await(n.t.Context())
 	}
 	synctest.Wait()
 	return err
@@ -138,8 +146,8 @@ func (n *node) status() (Status, error) { return n.Status(n.t.Context()) }
 
 func (n *node) wantPhase(want Phase) {
 	n.t.Helper()
-	if r := n.Report(); r.Phase != want {
-		n.t.Fatalf("the phase is %s (%v), want %s", r.Phase, r.Err, want)
+	if r := n.Report(); r.GetPhase() != string(want) {
+		n.t.Fatalf("the phase is %s (%v), want %s", r.GetPhase(), r.GetError(), want)
 	}
 }
 
@@ -148,7 +156,7 @@ func (n *node) wantUnreadable(key, words string) {
 	n.t.Helper()
 	all := n.Report().Unreadable
 	for _, u := range all {
-		if u.Key == key && strings.Contains(u.Cause, words) && u.Count > 0 && !u.Last.IsZero() {
+		if u.Key == key && strings.Contains(u.Cause, words) && u.Count > 0 && u.LastTime != nil {
 			return
 		}
 	}
@@ -160,6 +168,37 @@ func (n *node) wantAllReadable() {
 	if all := n.Report().Unreadable; len(all) > 0 {
 		n.t.Fatalf("unreadable: %+v", all)
 	}
+}
+
+// wantAlarms demands just these.
+func (n *node) wantAlarms(want ...Alarm) {
+	n.t.Helper()
+	all := n.Report().GetAlarms()
+	if !slices.EqualFunc(all, want, func(a *adminpb.Alarm, want Alarm) bool { return a.GetKind() == string(want) }) {
+		n.t.Fatalf("the alarms are %v, want %v", all, want)
+	}
+}
+
+// readOnly returns cfg with these members decryptOnly.
+func readOnly(cfg Config, members ...int) Config {
+	cfg.Members = slices.Clone(cfg.Members)
+	for _, i := range members {
+		cfg.Members[i].DecryptOnly = true
+	}
+	return cfg
+}
+
+func retired(cfg Config, member int) Config {
+	cfg = readOnly(cfg, member)
+	cfg.Members[member].Retired = true
+	return cfg
+}
+
+// restartAPIServer is all that the keyring learns of that.
+func (n *node) restartAPIServer() {
+	advance(time.Second)
+	n.ServerSeen(time.Now(), false)
+	advance(time.Second)
 }
 
 func wantWords(t *testing.T, err error, words ...string) {

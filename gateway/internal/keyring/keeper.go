@@ -100,7 +100,8 @@ type stateKeeper struct {
 }
 
 func (s *stateKeeper) run(ctx context.Context) {
-	for s.disk.stateRound.wake.Wait(ctx, s.untilNextRound()) {
+	wake := s.disk.stateRound.wake
+	for wake.Wait(ctx, s.untilNextRound()) {
 		s.round()
 	}
 	s.rowsAt = time.Time{}

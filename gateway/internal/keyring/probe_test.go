@@ -119,7 +119,7 @@ func TestReplicas(t *testing.T) {
 		}
 		start(t, over(home)).wantPhase(Serving)
 		given(nil, denial(), Serving)
-		if n.Report().Backends[0].Locations[1].Err == nil {
+		if n.Report().Backends[1].Problem == nil {
 			t.Error("the replica's denial is not shown")
 		}
 		given(denial(), nil, Locked)

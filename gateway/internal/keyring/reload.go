@@ -185,8 +185,11 @@ func (r *Reload) Commit() {
 	k.configureCalls(k.lineup)
 	// What still cannot be read is soon listed again.
 	k.unreadable.startAfresh(func(*unreadableKey) bool { return true })
+	live := k.paths().live
 	for e := range k.all() {
-		if !e.row.Load().RefusedSince.IsZero() {
+		// A backend that stays may be only a namesake of the one that opened it.
+		hasOpened := func(r readpath.Reader) bool { return e.group.openers[r.ID] }
+		if !e.row.Load().RefusedSince.IsZero() || !slices.ContainsFunc(live, hasOpened) {
 			k.tell(e, table.Event{Kind: table.Doubted})
 		}
 	}

@@ -61,6 +61,9 @@ func TestChangingKeysByReload(t *testing.T) {
 		n.mustReload(cfg)
 		wantSlots(t, n, 1)
 		n.mustRead(legacy, underOld, underBoth)
+		wantWords(t, n.reload(over(all[1])), "strands", "fake:old")
+		n.mustReload(retired(cfg, 1))
+		n.restartAPIServer()
 		n.mustReload(over(all[1]))
 		n.mustRead(underBoth)
 		if n.read(underOld) == nil {
@@ -100,6 +103,10 @@ func TestReloadsThatAreRefused(t *testing.T) {
 		denied, unreachable := fakes("denied")[0], fakebackend.New(all[0].Key)
 		denied.Set(denial())
 		unreachable.Set(outage())
+		down, unwrapDenied := fakes("down")[0], fakes("next")[0]
+		down.Set(outage())
+		unwrapDenied.Set(fakebackend.Only("unwrap", denial()))
+		advance(time.Second)
 		noLegacy := over(all[0])
 		noLegacy.Members[0].Legacy = false
 		for name, c := range map[string]struct {
@@ -107,13 +114,15 @@ func TestReloadsThatAreRefused(t *testing.T) {
 			to   Config
 			want string
 		}{
-			"another key":          {sealing, over(fakes("b")...), "shares no key"},
-			"a namesake":           {sealing, over(fakes("a")...), "shares no key"},
-			"only the retired key": {sealing, over(all[1]), "shares no key"},
-			"a wrong address":      {sealing, over(unreachable), "shares no key"},
-			"a denied primary":     {sealing, over(denied, all[0]), "cannot serve"},
-			"direct, another key":  {plain, direct(fakes("b")[0]), "shares no key"},
-			"direct data unread":   {plain, noLegacy, "shares no key"},
+			"another key":               {sealing, over(fakes("b")...), "strands"},
+			"a namesake":                {sealing, over(fakes("a")...), "strands"},
+			"only the retired key":      {sealing, over(all[1]), "strands"},
+			"a wrong address":           {sealing, over(unreachable), "may strand"},
+			"a new writer that is down": {sealing, readOnly(over(down, all[0]), 1), "cannot serve"},
+			"a denied decryptOnly key":  {sealing, readOnly(over(all[0], unwrapDenied), 1), "is refused"},
+			"a denied primary":          {sealing, over(denied, all[0]), "backend denied (fake:denied) is refused"},
+			"direct, another key":       {plain, direct(fakes("b")[0]), "strands"},
+			"direct data unread":        {plain, noLegacy, "strands"},
 		} {
 			stored := c.from.write()
 			if err := c.from.reload(c.to); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -37,7 +37,7 @@ func slotKeys(header *envelope.Header) string {
 
 // writingSlots names the slots of header whose backends still write on h.
 func (h *simHost) writingSlots(header *envelope.Header) []string {
-	return slices.DeleteFunc(slotNames(header), func(name string) bool { return name == h.config.retired })
+	return slices.DeleteFunc(slotNames(header), func(name string) bool { return name == h.config.readOnly })
 }
 
 // write makes one Encrypt call on h and judges the outcome.
@@ -172,7 +172,7 @@ func (s *simulation) checkSuccession(h *simHost, header *envelope.Header) {
 		s.failf("lifetime: %s replaced a KEK after %v for no reason", h.name, age)
 	}
 	for _, name := range slotNames(h.written) {
-		if !h.mayDrop && name != h.config.retired && !slices.Contains(slotNames(header), name) {
+		if !h.mayDrop && name != h.config.readOnly && !slices.Contains(slotNames(header), name) {
 			s.failf("slots: %s went from %s to %s, and %s is only %s",
 				h.name, slotKeys(h.written), slotKeys(header), name, h.links[name].now())
 		}

@@ -48,12 +48,12 @@ type simConfig struct {
 	// order has a letter for each key.
 	order      string
 	generation uint64
-	// retired is the decryptOnly key, if any.
-	retired string
+	// readOnly is the decryptOnly key, if any.
+	readOnly string
 }
 
 func (c simConfig) writers() []string {
-	return slices.DeleteFunc(simKeyNames(), func(name string) bool { return name == c.retired })
+	return slices.DeleteFunc(simKeyNames(), func(name string) bool { return name == c.readOnly })
 }
 
 func simKeyNames() []string { return []string{"a", "b", "c"} }
@@ -106,14 +106,17 @@ func newSimulation(t *testing.T, p simProfile, seed uint64) *simulation {
 }
 
 func (s *simulation) configOver(clients map[string]*simBackend) Config {
-	cfg := Config{
+	cfg := Config{Terms: policy.Terms{
 		MinBackends: s.minBackends,
-		Lease:       s.lease,
+		OutageLease: s.lease,
 		Generation:  s.want.generation,
 		Settings:    policy.Settings{ProbeInterval: s.probeInterval},
-	}
+	}}
 	for name := range strings.SplitSeq(s.want.order, "") {
-		m := policy.Member{Name: name, Backend: clients[name], DecryptOnly: name == s.want.retired, OnAccessDenied: policy.Failover}
+		m := policy.Member{
+			Name: name, Backend: clients[name], SettingsID: fmt.Sprintf("%p", clients[name]),
+			DecryptOnly: name == s.want.readOnly, OnAccessDenied: policy.Failover,
+		}
 		if name == "a" {
 			m.OnAccessDenied = s.onDenied
 		}

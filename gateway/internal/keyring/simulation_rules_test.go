@@ -61,11 +61,13 @@ func (s *simulation) checkBounds() {
 		s.failf("bounds: %d goroutines", n)
 	}
 	for _, h := range s.hosts {
-		for _, raw := range h.cache.headers() {
-			isOpen := h.cache.update(raw, func(e *entry) bool { return e.secret != nil })
-			// A pass over the cache may wait for a hanging backend at each entry.
-			limit := s.lease + s.reopenEvery() + 2*table.RetryAfter + time.Duration(h.Report().CachedKeys)*simSettle/4
-			if idle := time.Since(h.journal.of(parsed(raw)).to); isOpen && idle > limit {
+		h.mu.Lock()
+		open := h.byRecentUse(func(e *entry) bool { return e.row.Load().Secret != nil })
+		h.mu.Unlock()
+		// A pass over the table may wait for a hanging backend at each row.
+		limit := s.lease + s.reopenEvery() + 2*table.RetryAfter + time.Duration(len(open))*simSettle/4
+		for _, e := range open {
+			if idle := time.Since(h.journal.of(e.header()).to); idle > limit {
 				s.failf("bounds: %s keeps a KEK that no backend has opened for %v", h.name, idle)
 			}
 		}
@@ -81,9 +83,9 @@ func (s *simulation) checkAgreement() {
 	for _, h := range s.hosts {
 		s.write(h)
 		r, first := h.Report(), s.hosts[0].written.KeyID
-		if r.Err != nil || r.GetKeyId() != first || h.written.KeyID != first || slotKeys(h.written) != fmt.Sprint(keys) {
+		if r.Error != nil || r.GetKeyId() != first || h.written.KeyID != first || slotKeys(h.written) != fmt.Sprint(keys) {
 			s.failf("rule 5: %s has key_id %s over %s (error: %v); want %s over %v",
-				h.name, r.GetKeyId(), slotKeys(h.written), r.Err, first, keys)
+				h.name, r.GetKeyId(), slotKeys(h.written), r.GetError(), first, keys)
 		}
 	}
 }

@@ -221,7 +221,7 @@ func (s *simulation) reconfigure() {
 	case 1:
 		s.want.generation++
 	case 2:
-		s.want.retired = simOneOf(s.faults, "", "", "c")
+		s.want.readOnly = simOneOf(s.faults, "", "", "c")
 	}
 	redial := simOneOf(s.faults, false, true)
 	for _, h := range s.someHosts() {

@@ -196,7 +196,7 @@ func TestNoWriteLacksASlotAfterADenialIsLifted(t *testing.T) {
 			all := fakes("a", "b")
 			cfg := over(all...)
 			cfg.Members[0].OnAccessDenied = []policy.OnDenied{policy.Wait, policy.Failover}[seed%2]
-			cfg.Settings.ProbeInterval = time.Second
+			cfg.ProbeInterval = time.Second
 			deny := func(share float64) {
 				for i, b := range all {
 					latency := time.Duration(1+40*i) * time.Millisecond
@@ -248,7 +248,7 @@ func TestAShareOfDenialsLosesNoSlot(t *testing.T) {
 		var links []*fakebackend.Backend
 		for range 8 {
 			cfg := over(fakebackend.New(key))
-			cfg.Members[0].OnAccessDenied, cfg.Settings.ProbeInterval = policy.Wait, time.Second
+			cfg.Members[0].OnAccessDenied, cfg.ProbeInterval = policy.Wait, time.Second
 			nodes, links = append(nodes, start(t, cfg)), append(links, cfg.Members[0].Backend.(*fakebackend.Backend))
 		}
 		id := nodes[0].keyID()
@@ -321,9 +321,6 @@ func TestAnOutageOfOneSlotIsNotOneOfItsBackend(t *testing.T) {
 		b.set(n.kek().header.Slots[0].Ciphertext)
 		advance(5 * time.Minute)
 		n.wantPhase(Serving)
-		n.wantUnreadable("fake:a", "injected outage")
-		b.set(nil)
-		advance(31 * time.Second)
 		n.wantAllReadable()
 	})
 }

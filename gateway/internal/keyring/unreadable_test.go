@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -37,7 +39,7 @@ func TestTheUnreadableListIsBoundedAndEscaped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := start(t, over(fakes("a")...))
 		wantWords(t, n.read(backends.Stored{Ciphertext: []byte("\xffKGW\x01 damaged")}), "")
-		n.wantAllReadable() // It is not well-formed.
+		n.wantUnreadable(damagedData, "is damaged")
 		for i := range 3 * maxUnreadableKeys {
 			foreign := fakes(strconv.Itoa(i) + "\x1b[2J\n" + strings.Repeat("x", 600))[0]
 			wantWords(t, n.read(underNewKEK(t, foreign)), "")
@@ -60,6 +62,8 @@ func TestAKEKThatIsNoLongerRecognisedServesOutItsLease(t *testing.T) {
 		cfg.Members[1].DecryptOnly = true
 		n := start(t, cfg)
 		n.mustRead(stored)
+		// The one writer cannot take it, so there is no rescue.
+		cfg.Members[0].Backend.(*fakebackend.Backend).Set(fakebackend.Expired)
 		b.Key.Recreate()
 		advance(23 * time.Hour)
 		n.mustRead(stored)
@@ -68,32 +72,6 @@ func TestAKEKThatIsNoLongerRecognisedServesOutItsLease(t *testing.T) {
 		advance(2*time.Hour + time.Minute)
 		wantWords(t, n.read(stored), "foreign or damaged")
 		n.wantEndangered(Expired, 1)
-	})
-}
-
-func TestAReloadNamesTheKeysThatItStrands(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		all := fakes("a", "old")
-		stored := writeApart(t, 3, over(all[1]))
-		shared := writeApart(t, 1, over(all...))
-		cfg := over(all...)
-		cfg.Members[1].DecryptOnly = true
-		n := start(t, cfg)
-		n.mustRead(append(stored, shared...)...)
-
-		r, err := n.prepare(over(all[0]))
-		testbed.Must(t, err)
-		if len(r.Stranded) != 1 || r.Stranded[0].Key != "fake:old" || r.Stranded[0].KEKs != 3 {
-			t.Errorf("stranded: %+v", r.Stranded)
-		}
-		r.Abandon()
-		n.mustRead(stored...)
-		n.wantEndangered(Stranded, 0)
-
-		n.mustReload(over(all[0]))
-		n.wantEndangered(Stranded, 3)
-		wantWords(t, n.read(stored[0]), "old")
-		n.mustRead(shared...)
 	})
 }
 
@@ -145,11 +123,12 @@ func BenchmarkCacheMemory(b *testing.B) {
 		Ciphertext: make([]byte, 206),
 	}}
 	for b.Loop() {
-		before, c := liveMiB(), newCache()
+		before, c := liveMiB(), New(over(fakes(slot.Key.Name)...), Options{})
+		c.members[0].backend.backendType = slot.Type
 		for range 10_000 {
 			key, err := envelope.NewKEK().Bind(envelope.KeyID(0, 0, []envelope.Slot{slot}), []envelope.Slot{slot})
 			testbed.Must(b, err)
-			c.put(key, new(lease), time.Hour)
+			c.tell(c.addHeader(key.Header, table.Row{}), table.Event{Kind: table.Opened, Secret: new(key.Secret())})
 		}
 		b.ReportMetric(liveMiB()-before, "MiB")
 		runtime.KeepAlive(c)

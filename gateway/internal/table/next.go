@@ -67,13 +67,13 @@ func (s *step) forget() {
 
 func (s *step) retire() {
 	s.drop(0)
-	s.RetiredAt, s.RefusedSince = s.now, time.Time{}
+	s.RetiredAt, s.RefusedSince, s.Due = s.now, time.Time{}, time.Time{}
 	s.effects |= Store
 }
 
 func (s *step) unretire() {
 	if s.Retired() {
-		s.RetiredAt = time.Time{}
+		s.RetiredAt, s.Due = time.Time{}, s.now
 		s.effects |= Store
 	}
 }
@@ -100,8 +100,7 @@ func (s *step) reached(reach Reach) {
 		s.retire()
 	}
 	returned := reach.Live == Up && (was.Live != Up || was.Locked) && !s.Serves(s.now)
-	// A live backend may only be a namesake of the one that was retired.
-	if returned || reach.Retired != was.Retired || reach.Lease != was.Lease {
+	if returned || reach.Lease != was.Lease {
 		s.Due = s.now
 	}
 }
