@@ -21,7 +21,7 @@ func TestNoOrderOfEventsBreaksARule(t *testing.T) {
 				Live: Access(min(dice.IntN(6), int(Up))), Retired: dice.IntN(4) == 0, Locked: dice.IntN(8) == 0, Lease: lease,
 			}
 			if forgotten := h.tell(event).Has(Forget); forgotten {
-				h.row = Row{Reach: h.row.Reach}
+				h.row, _ = Next(Row{}, Event{Kind: Reached, Reach: h.row.Reach}, h.now)
 			}
 		}
 		h.wantRecovery()
