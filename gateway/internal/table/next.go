@@ -157,8 +157,9 @@ func (s *step) refused(kind Kind) {
 	} else {
 		s.refusedAgain(kind)
 	}
-	if kind == Disowned && s.Secret != nil {
-		s.Rescue.Wanted, s.Due = true, s.now
+	s.Rescue.Wanted = kind == Disowned && s.Secret != nil
+	if s.Rescue.Wanted {
+		s.Due = s.now
 	}
 }
 
