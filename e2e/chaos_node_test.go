@@ -92,8 +92,9 @@ func (n *chaosNode) writeConfig() (generation int64) {
 	}{n.socket, chaosAttempt.String(), ring})
 	testbed.Must(n.c.t, err)
 	config := fmt.Appendf(nil, "version: 1\naccessDeniedGrace: %v\nkeyrings: [%s]\n", chaosGrace, text)
+	config = fmt.Appendf(config, "stateDir: %q\n", n.stateDir)
 	if n.c.directories {
-		config = fmt.Appendf(config, "stateDir: %q\nkeyCacheDir: %q\n", n.stateDir, n.keyCacheDir)
+		config = fmt.Appendf(config, "keyCacheDir: %q\n", n.keyCacheDir)
 	}
 	replaceFile(n.c.t, n.file, config)
 	return generation

@@ -65,7 +65,7 @@ func (s *saga) forgery() {
 		testbed.Must(t, errors.Join(wantEqual("the epoch", after.Epoch, before[i].Epoch),
 			wantEqual("the number of unreadable keys", len(after.Unreadable), 0)))
 	}
-	testbed.Must(t, s.allUnder(before[0].KeyID))
+	testbed.Must(t, s.allUnder(before[0].GetKeyId()))
 	s.c.startAgent()
 	s.waitFor("converged")
 }

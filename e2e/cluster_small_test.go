@@ -36,7 +36,7 @@ func (f *fleet) startUnderOneKey() testbed.Backend {
 	return key
 }
 
-// moveOff replaces a key by another, and returns the run that made it safe to remove.
+// moveOff replaces a key by another, and returns the run that made it safe to retire.
 func (f *fleet) moveOff(old testbed.Backend) *cluster.Run {
 	a, b := f.members[0], f.members[1]
 	fresh := f.newAWSKey("fresh", fakeaws.Region)
@@ -54,7 +54,7 @@ func (f *fleet) moveOff(old testbed.Backend) *cluster.Run {
 	run := f.waitFor("rewrapped").Rewrap.Complete
 	f.audit(0, old)
 
-	f.edit(fresh)
+	f.edit(fresh, old.Retire())
 	f.roll(a, b)
 	f.waitFor("converged")
 	f.audit(0)

@@ -107,9 +107,9 @@ func (s *saga) repair() {
 }
 
 func (s *saga) replaceKey() {
-	s.vault.Deny(s.c.name)
 	s.edit(s.primary, s.spare, s.fresh)
 	s.roll(s.c, s.a)
+	s.vault.Deny(s.c.name)
 	s.awaitRefusal([]string{
 		"node node-b: its gateway runs another config", "node node-c: its gateway is degraded: backend fresh",
 	})
@@ -123,9 +123,9 @@ func (s *saga) replaceKey() {
 	s.roll(s.b, s.c, s.a)
 	s.waitFor("rewrapped")
 	s.audit(0, s.primary, s.spare)
-	testbed.Must(s.t, s.allUnder(s.a.status().KeyID))
+	testbed.Must(s.t, s.allUnder(s.a.status().GetKeyId()))
 
-	s.edit(s.fresh)
+	s.edit(s.primary.Retire(), s.spare.Retire(), s.fresh)
 	s.roll(s.a, s.c, s.b)
 	s.waitFor("converged")
 	s.aws.Deny(s.a.name, fakeaws.Decrypt)
@@ -173,14 +173,14 @@ func (s *saga) coldStart() {
 	}
 	// No key has changed, yet what went around the gateway must be brought back.
 	s.waitFor("rewrapped")
-	testbed.Must(s.t, s.allUnder(s.a.status().KeyID))
+	testbed.Must(s.t, s.allUnder(s.a.status().GetKeyId()))
 }
 
 func (s *saga) rotation() {
-	old := s.a.status().KeyID
+	old := s.a.status().GetKeyId()
 	s.vault.RotateKey(vaultKey)
 	s.await("everything is under the new version", func() error {
-		keyID := s.a.status().KeyID
+		keyID := s.a.status().GetKeyId()
 		if keyID == old {
 			return errors.New("the key_id is the old one")
 		}
@@ -195,13 +195,16 @@ func (s *saga) rotation() {
 func (s *saga) rollBack() {
 	s.rewrappers[0].Stop()
 	leader := s.startRewrapper(s.a, slowRewrap)
-	kept, abandoned := s.a.status().KeyID, s.newAWSKey("abandoned", fakeaws.Region)
+	kept, abandoned := s.a.status().GetKeyId(), s.newAWSKey("abandoned", fakeaws.Region)
 	s.aws.Allow(s.a.name, fakeaws.Decrypt)
 	s.aws.Allow(s.b.name, fakeaws.Decrypt)
+	s.aws.Allow(s.c.name, fakeaws.Decrypt)
+	// Every API server has restarted since the first keys were retired, so they may go.
 	s.edit(s.fresh, abandoned.ReadOnly())
 	s.roll(s.a, s.b, s.c)
 
-	// No node has had to prove the new key, and one may not use it.
+	// A key that only decrypts is not probed, so no one sees that a node loses it.
+	s.aws.Deny(s.c.name, fakeaws.Decrypt)
 	s.c.setInService(false)
 	s.edit(abandoned, s.fresh.ReadOnly())
 	s.roll(s.a, s.b)

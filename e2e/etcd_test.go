@@ -63,6 +63,20 @@ func (e *etcd) get(key string) []byte {
 	return reply.KVs[0].Value
 }
 
+// put stores bytes under a key, behind the API server's back.
+func (e *etcd) put(key string, value []byte) {
+	e.t.Helper()
+	query, err := json.Marshal(map[string][]byte{"key": []byte(key), "value": value})
+	testbed.Must(e.t, err)
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testbed.Patience}
+	resp, err := client.Post(e.url()+"/v3/kv/put", "application/json", bytes.NewReader(query))
+	testbed.Must(e.t, err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		e.t.Fatalf("etcd answered %s to a put of %s", resp.Status, key)
+	}
+}
+
 // snapshot saves a backup as an operator would, and returns its path.
 func (e *etcd) snapshot() string {
 	e.t.Helper()

@@ -114,13 +114,14 @@ func (c *operated) rewrap() {
 	c.ctl(0, args...)
 }
 
-// retire follows a change of keys to its end: old goes, and only k is left.
-func (c *operated) retire(old, backup string, k testbed.Keyring) {
+// retire follows a change of keys to its end: old goes, and only next is left.
+func (c *operated) retire(old, next testbed.Backend, backup string) {
 	t := c.t
 	t.Helper()
+	k := testbed.Ring(next, old.Retire())
 	stop := testbed.Traffic(t, 1, 100*time.Millisecond, c.readAll)
 	c.awaitAPIServers()
-	audit := []string{"audit", "--config", c.nodes[0].gateway.ConfigFile(), "--without-key", old}
+	audit := []string{"audit", "--config", c.nodes[0].gateway.ConfigFile(), "--without-key", old.AWS.Key}
 	c.ctl(1, append(audit, "--endpoints", c.etcd.url())...)
 	c.rewrap()
 	c.ctl(0, append(audit, "--endpoints", c.etcd.url())...)
@@ -129,12 +130,13 @@ func (c *operated) retire(old, backup string, k testbed.Keyring) {
 	c.reload(k)
 	stop()
 
-	c.aws.SetKeyState(fakeaws.Key{ARN: old}, fakeaws.Disabled)
+	c.aws.SetKeyState(fakeaws.Key{ARN: old.AWS.Key}, fakeaws.Disabled)
 	for _, p := range c.nodes {
 		p.gateway.Restart(k)
 		p.api.restart()
 	}
 	testbed.Must(t, c.readAll())
+	c.reload(testbed.Ring(next))
 }
 
 func TestHowToRotateAKeyAcrossThreeAPIServers(t *testing.T) {
@@ -150,7 +152,7 @@ func TestHowToRotateAKeyAcrossThreeAPIServers(t *testing.T) {
 	c.reload(testbed.Ring(old, next.ReadOnly()))
 	c.reload(testbed.Ring(next, old.ReadOnly()))
 	stop()
-	c.retire(old.AWS.Key, backup, testbed.Ring(next))
+	c.retire(old, next, backup)
 }
 
 func TestHowToMoveFromAWSToVault(t *testing.T) {
@@ -162,7 +164,7 @@ func TestHowToMoveFromAWSToVault(t *testing.T) {
 
 	c.reload(testbed.Keyring{Format: "direct", Backends: []testbed.Backend{s.primary, s.standby.ReadOnly()}})
 	c.reload(testbed.Ring(s.standby, s.primary.ReadOnly()))
-	c.retire(s.primary.AWS.Key, backup, testbed.Ring(s.standby))
+	c.retire(s.primary, s.standby, backup)
 }
 
 // encryptionOfSecrets returns an EncryptionConfiguration with providers in flow style.

@@ -24,8 +24,8 @@ import (
 const monitoringDir = "../deploy/monitoring/"
 
 type rule struct {
-	Alert, Expr string
-	Annotations struct{ Runbook string }
+	Alert, Record, Expr string
+	Annotations         struct{ Runbook string }
 }
 
 // decodeMonitoring reads a file of deploy/monitoring. JSON is YAML.
@@ -153,7 +153,8 @@ func startWithStateDir(t *testing.T, env []string, ring testbed.Keyring, dir str
 	t.Helper()
 	socket := testbed.SocketPath(t)
 	n := testbed.NewNode(t, socket, env)
-	testbed.Must(t, os.WriteFile(n.ConfigFile(), fmt.Appendf(n.Config(ring), "stateDir: %q\n", dir), 0o600))
+	ring.StateDir = dir
+	testbed.Must(t, os.WriteFile(n.ConfigFile(), n.Config(ring), 0o600))
 	n.Gateway = testbed.StartHealthy(t, testbed.Options{
 		Socket: socket, NoListen: true, Env: env, Args: []string{"--config=" + n.ConfigFile()},
 	})
@@ -177,7 +178,8 @@ func TestDashboardAndRulesOnRealPrometheus(t *testing.T) {
 	stop()
 	for _, r := range readRules(t) {
 		values, err := p.query(r.Expr)
-		if err != nil || len(values) > 0 {
+		isBaseline := r.Record == "kms_gateway:key_holders:previous"
+		if err != nil || (len(values) > 0 && !isBaseline) {
 			t.Errorf("on a healthy gateway, %s gives %v, %v", r.Expr, values, err)
 		}
 	}

@@ -89,7 +89,7 @@ func BenchmarkAPIServerReadyUnderManyKEKs(b *testing.B) {
 			none := timeToReady(b, plain, keks).Seconds()
 			baseline = append(baseline, none)
 
-			gateway = start("")
+			gateway = start("stateDir: ''")
 			forgetful = append(forgetful, timeToReady(b, encrypted, keks).Seconds()/none)
 			gateway.Stop()
 
@@ -143,7 +143,8 @@ func storeSecrets(b *testing.B, aws *fakeaws.Server, target string, secrets int)
 		opts.Peer = os.Getenv("PEER")
 	case "envelope":
 		opts.NoListen, opts.Args = true, []string{"--config=" + testbed.WriteFile(b, "config.yaml",
-			fmt.Appendf(nil, "version: 1\nkeyrings: [{listen: %q, backends: [{name: primary, aws: {key: %q}}]}]\n",
+			fmt.Appendf(nil,
+				"version: 1\nstateDir: ''\nkeyrings: [{listen: %q, backends: [{name: primary, aws: {key: %q}}]}]\n",
 				socket, key))}
 	}
 	writer := testbed.StartHealthy(b, opts)

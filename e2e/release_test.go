@@ -131,7 +131,8 @@ func wantOnlyAWS(t *testing.T, gateway string) {
 			t.Errorf("the AWS-only gateway links %s", c.sdk)
 		}
 		config := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil,
-			"version: 1\nkeyrings: [{listen: %q, backends: [{name: a, %s}]}]\n", testbed.SocketPath(t), c.settings))
+			"version: 1\nstateDir: ''\nkeyrings: [{listen: %q, backends: [{name: a, %s}]}]\n",
+			testbed.SocketPath(t), c.settings))
 		refused := testbed.Start(t, gateway, []string{"--config=" + config, "--termination-log=" + os.DevNull}, nil)
 		refused.WantExit(78)
 		testbed.Must(t, testbed.Mentions(refused.Output(), c.service+" is left out of this AWS-only build"))
@@ -177,7 +178,7 @@ func wantPKCS11OnlyInItsBuild(t *testing.T, static, withCgo string) {
 	t.Helper()
 	token, socket := softhsm.New(t), testbed.SocketPath(t)
 	config := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil,
-		"version: 1\nkeyrings: [{listen: %q, "+
+		"version: 1\nstateDir: ''\nkeyrings: [{listen: %q, "+
 			"backends: [{name: hsm, pkcs11: {moduleFile: %q, token: %q, key: %q, pinFile: %q}}]}]\n",
 		socket, token.Module, softhsm.Label, softhsm.Key, token.PINFile))
 	options := testbed.Options{Peer: withCgo, NoListen: true, Env: token.Env(), Args: []string{

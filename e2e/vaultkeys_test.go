@@ -60,13 +60,14 @@ func vaultMoved(t *testing.T) {
 	namesake := s.standby
 	namesake.Vault.Address, namesake.Vault.TokenFile = other.URL, other.Provision(vaultKey)
 	err := n.Reload(n.Config(testbed.Ring(namesake)))
-	if err == nil || !strings.Contains(err.Error(), "shares no key") {
+	if err == nil || !strings.Contains(err.Error(), "strands the data") {
 		t.Errorf("a reload to another Vault alone gave %v, want a refusal", err)
 	}
 
 	n.Restart(s.ring())
 	n.AwaitSlots(2)
 	// It comes first, so it is offered the slot and must pass the read on.
+	namesake.OnAccessDenied = "exit"
 	swapped := testbed.Ring(namesake, s.primary)
 	testbed.Must(t, n.Reload(n.Config(swapped)))
 	n.Await("changes key_id", n.KeyID(isNot(keyID)))

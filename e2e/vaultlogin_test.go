@@ -25,6 +25,7 @@ func TestAWrongSecretIDLocksWithoutAnExit(t *testing.T) {
 	v.Provision("other")
 	good, secretID := allowAppRole(v), testbed.WriteFile(t, "id", []byte("wrong"))
 	config := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil, `version: 1
+stateDir: ""
 accessDeniedGrace: 1ms
 keyrings:
   - listen: %q
@@ -48,6 +49,7 @@ func TestExitRevokesOnlyTheTokenOfALogin(t *testing.T) {
 	tokenFile := v.Provision("other")
 	secretID := testbed.WriteFile(t, "id", allowAppRole(v))
 	config := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil, `version: 1
+stateDir: ""
 healthAddress: ""
 keyrings:
   - listen: %[1]q

@@ -52,6 +52,26 @@ groups:
           max without (version) (kms_gateway_start_time_seconds)
           and on (cluster, job, instance) kms_gateway_short_writes_total > 0
 
+      # The holders of a keyring, over all nodes, that the latest evaluation with any did not see, or that
+      # it saw and are gone. A keyring that does not report, or that reports for the first time, has none.
+      - record: kms_gateway:key_holders:changed
+        expr: |
+          (
+            group by (cluster, job, keyring, backend, type, key) (kms_gateway_key_holder_info)
+            unless last_over_time(kms_gateway:key_holders:previous[7d]) == 1
+            and on (cluster, job, keyring) last_over_time(kms_gateway:key_holders:previous[7d])
+          )
+          or (
+            last_over_time(kms_gateway:key_holders:previous[7d]) == 1
+            unless on (cluster, job, keyring, backend, type, key) kms_gateway_key_holder_info
+            and on (cluster, job, keyring) kms_gateway_key_holder_info
+          )
+      # 1 for a holder, and 0 once for one that has gone. This must come after the rule above.
+      - record: kms_gateway:key_holders:previous
+        expr: |
+          group by (cluster, job, keyring, backend, type, key) (kms_gateway_key_holder_info)
+          or 0 * kms_gateway:key_holders:changed
+
       # last_over_time carries a state across the gaps of a crash loop.
       - alert: KMSGatewayNoUsableBackend
         expr: max without (backend, location) (last_over_time(kms_gateway_backend_up[5m])) == 0
@@ -129,6 +149,34 @@ groups:
         annotations:
           summary: "Data under {{ $value }} key(s) does not open in keyring {{ $labels.keyring }} on {{ $labels.instance }}."
           runbook: docs/runbook.md#kmsgatewayunreadabledata
+
+      - alert: KMSGatewayDataStranded
+        expr: last_over_time(kms_gateway_alarm{kind="stranded"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Keyring {{ $labels.keyring }} on {{ $labels.instance }} has no backend for known data."
+          runbook: docs/runbook.md#kmsgatewaydatastranded
+
+      - alert: KMSGatewayRetiredKeyNeeded
+        expr: last_over_time(kms_gateway_alarm{kind="retired_key_needed"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Data needs a retired key of keyring {{ $labels.keyring }} on {{ $labels.instance }}."
+          runbook: docs/runbook.md#kmsgatewayretiredkeyneeded
+
+      - alert: KMSGatewayKEKRescued
+        expr: last_over_time(kms_gateway_alarm{kind="rescued"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Only {{ $labels.instance }} still opens some data of keyring {{ $labels.keyring }}. Rewrap."
+          runbook: docs/runbook.md#kmsgatewaykekrescued
+
+      - alert: KMSGatewayKeyHoldersChanged
+        expr: max_over_time(kms_gateway:key_holders:changed[1h])
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.type }} key {{ $labels.key }} has joined or left keyring {{ $labels.keyring }}."
+          runbook: docs/runbook.md#kmsgatewaykeyholderschanged
 
       - alert: KMSGatewayDirectoryUnusable
         expr: kms_gateway_directory_usable == 0

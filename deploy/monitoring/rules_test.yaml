@@ -614,3 +614,101 @@ tests:
       - expr: count(ALERTS{alertname="KMSGatewayCredentialsNotRenewed", alertstate="firing"})
         eval_time: 35m
         exp_samples: []
+
+  - name: "DataStranded: holds through a restart, and is not raised by another kind"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_alarm{instance="a",kind="stranded"}', values: "0 0 1 stale 1 0"}
+      - {series: 'kms_gateway_alarm{instance="a",kind="config_refused"}', values: "1x5"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayDataStranded"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayDataStranded"})
+        eval_time: 3m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayDataStranded"})
+        eval_time: 5m
+        exp_samples: []
+
+  - name: "RetiredKeyNeeded: holds through a restart, and is not raised by another kind"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_alarm{instance="a",kind="retired_key_needed"}', values: "0 0 1 stale 1 0"}
+      - {series: 'kms_gateway_alarm{instance="a",kind="config_refused"}', values: "1x5"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayRetiredKeyNeeded"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayRetiredKeyNeeded"})
+        eval_time: 3m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayRetiredKeyNeeded"})
+        eval_time: 5m
+        exp_samples: []
+
+  - name: "KEKRescued: holds through a restart, and is not raised by another kind"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_alarm{instance="a",kind="rescued"}', values: "0 0 1 stale 1 0"}
+      - {series: 'kms_gateway_alarm{instance="a",kind="config_refused"}', values: "1x5"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayKEKRescued"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayKEKRescued"})
+        eval_time: 3m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayKEKRescued"})
+        eval_time: 5m
+        exp_samples: []
+
+  - name: "KeyHoldersChanged: a key joins on one node, leaves, and joins again"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="a",key="k"}', values: "1x150"}
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="b",key="k"}', values: "1x150"}
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="b",key="escrow"}', values: "_x5 1x64 stale _x69 1x10"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged", key="escrow"})
+        eval_time: 5m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 68m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 71m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 135m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 141m
+        exp_samples: [{value: 1}]
+
+  - name: "KeyHoldersChanged: a key is swapped while the only node is down"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="a",key="old"}', values: "1x4 stale"}
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="a",key="new"}', values: "_x90 1x5"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 60m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 91m
+        exp_samples: [{value: 2}]
+
+  - name: "KeyHoldersChanged: quiet for a restart, a new node and a new cluster"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="a",key="k"}', values: "1x4 stale _x10 1x10 stale"}
+      - {series: 'kms_gateway_key_holder_info{job="g",instance="b",key="k"}', values: "_x20 1x20"}
+      - {series: 'kms_gateway_key_holder_info{job="h",instance="c",key="other"}', values: "_x10 1x30"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayKeyHoldersChanged"})
+        eval_time: 40m
+        exp_samples: []

@@ -17,7 +17,8 @@ import (
 func TestFleet(t *testing.T) {
 	r := newRig(t)
 	oldKey := fmt.Sprintf("{name: old, aws: {key: %q}}", r.Key.ARN)
-	retiredKey := fmt.Sprintf("{name: old, aws: {key: %q}, decryptOnly: true}", r.Key.ARN)
+	readingKey := fmt.Sprintf("{name: old, aws: {key: %q}, decryptOnly: true}", r.Key.ARN)
+	retiredKey := fmt.Sprintf("{name: old, aws: {key: %q}, retired: true}", r.Key.ARN)
 	newKey := fmt.Sprintf("{name: new, aws: {key: %q}}", r.AWS.CreateKey(fakeaws.KeySpec{}).ARN)
 	r.Write("cluster.yaml", r.ClusterConfiguration())
 	generateFleet(r, oldKey)
@@ -36,8 +37,8 @@ func TestFleet(t *testing.T) {
 	r.Sh(waitAfterEdit(t, 1))
 
 	t.Log("Replace the key")
-	for i, backends := range []string{oldKey + ", " + newKey, retiredKey + ", " + newKey, newKey} {
-		generateFleet(r, backends)
+	for i, former := range []string{oldKey, readingKey, retiredKey} {
+		generateFleet(r, former+", "+newKey)
 		for _, n := range nodes {
 			n.Sh("install -t /etc/kms-gateway config.yaml")
 		}

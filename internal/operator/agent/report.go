@@ -106,6 +106,9 @@ func (o *observations) gateway() cluster.Gateway {
 	for _, u := range s.GetUnreadable() {
 		g.Unreadable = append(g.Unreadable, u.Key)
 	}
+	for _, alarm := range s.GetAlarms()[:min(len(s.GetAlarms()), maxItems)] {
+		g.Alarms = append(g.Alarms, cluster.Alarm{Kind: clip(alarm.GetKind()), Message: clip(alarm.GetMessage())})
+	}
 	return g
 }
 
@@ -175,6 +178,10 @@ func essence(r cluster.Report) cluster.Report {
 	}
 	for id := range r.Peers.Failed {
 		r.Peers.Failed[id] = ""
+	}
+	r.Gateway.Alarms = slices.Clone(r.Gateway.Alarms)
+	for i := range r.Gateway.Alarms {
+		r.Gateway.Alarms[i].Message = ""
 	}
 	return r
 }

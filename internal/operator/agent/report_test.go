@@ -89,6 +89,23 @@ func TestWhatOutlastsAChangeOfTheGateway(t *testing.T) {
 	}
 }
 
+func TestAnAlarmIsNewsAndItsWordingIsNot(t *testing.T) {
+	t.Parallel()
+	reportOf := func(alarms ...*adminpb.Alarm) cluster.Report {
+		var o observations
+		o.noteGateway(&adminpb.GetStatusResponse{Alarms: alarms}, nil)
+		return o.report(time.Unix(1, 0))
+	}
+	raised := reportOf(&adminpb.Alarm{Kind: "stranded", Message: "1 KEK"})
+	reworded := reportOf(&adminpb.Alarm{Kind: "stranded", Message: "2 KEKs"})
+	if !differs(reportOf(), raised) || differs(raised, reworded) {
+		t.Error("want a new report for a new alarm, and none for new words")
+	}
+	if got := fmt.Sprint(raised.Gateway.Alarms); got != "[{stranded 1 KEK}]" {
+		t.Errorf("the report has the alarms %s", got)
+	}
+}
+
 func TestFreshHeadersComeFirstAndAreBounded(t *testing.T) {
 	t.Parallel()
 	now := time.Unix(1e9, 0)

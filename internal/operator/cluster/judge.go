@@ -147,6 +147,9 @@ func (v *Verdict) judgeGateway(now time.Time, r Report, configHash string) (answ
 		v.blame(r.Node, "its gateway runs another config, %s; install the file there, and read the gateway's log "+
 			"for a refused reload", cmp.Or(g.ConfigHash, "from flags"))
 	}
+	for _, alarm := range g.Alarms {
+		v.blame(r.Node, "its gateway has the alarm %s: %s", alarm.Kind, alarm.Message)
+	}
 	return true
 }
 

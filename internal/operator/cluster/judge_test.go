@@ -96,6 +96,9 @@ func TestConvergence(t *testing.T) {
 
 		"node b: its API server writes secrets through identity": bypass("secrets"),
 		"node b: its API server writes objects":                  bypass(""),
+		"node b: its gateway has the alarm stranded: put it back": func(s *scene) {
+			s.b.Gateway.Alarms = []Alarm{{Kind: "stranded", Message: "put it back"}}
+		},
 		"node b: it cannot open the header of a: denied": func(s *scene) {
 			s.b.Peers = Peers{Failed: map[string]string{HeaderID([]byte("a")): "denied"}}
 		},

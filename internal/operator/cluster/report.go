@@ -43,10 +43,19 @@ type Gateway struct {
 	Slots           int      `json:"slots"`
 	ConfiguredSlots int      `json:"configuredSlots"`
 	Unreadable      []string `json:"unreadable,omitempty"`
+	// Alarms is absent from the report of an agent that knows none.
+	Alarms []Alarm `json:"alarms,omitempty"`
 	// Header is that of the current KEK, and SeedHeader that of the latest KMS v2
 	// Encrypt. Neither is set in the direct format.
 	Header     []byte `json:"header,omitempty"`
 	SeedHeader []byte `json:"seedHeader,omitempty"`
+}
+
+// Alarm is a fault that lets a gateway serve, and needs an operator.
+type Alarm struct {
+	Kind string `json:"kind"`
+	// Message has the cause and the cure.
+	Message string `json:"message"`
 }
 
 // Server is how a node's API server uses its gateway.

@@ -43,7 +43,7 @@ func Bugs() []Bug {
 		edits: []edit{
 			{"internal/envelope/header.go", "Wrapped: s.Ciphertext,", "Wrapped: s.Ciphertext[1:],"},
 			// A probe would find the slots lost, and the changes of key_id would break rule 5 too.
-			{keyring + "record.go", "slot.disowned++", "slot.disowned = 0"},
+			{keyring + "verdict.go", "slot.disowned++", "slot.disowned = 0"},
 		},
 	}, {
 		Name: "nothing is authenticated", Breaks: Faithful, OnDenied: policy.Failover,
@@ -66,8 +66,8 @@ func Bugs() []Bug {
 		Name: "Decrypt ignores the lock", Breaks: Locking, OnDenied: policy.Wait,
 		Script: []Step{fault(AWS, Denial)},
 		edits: []edit{
-			{keyring + "calls.go", "if s.phase == Locked || s.holdsReads() {", "if false {"},
-			{keyring + "calls.go", "latest.phase == Locked {", "false {"},
+			{keyring + "decrypt.go", "if s.phase == Locked || s.holdsReads() {", "if false {"},
+			{keyring + "decrypt.go", "latest.phase == Locked {", "false {"},
 		},
 	}, {
 		Name: "only the first slot is tried", Breaks: Available, OnDenied: policy.Failover,
@@ -82,7 +82,7 @@ func Bugs() []Bug {
 	}, {
 		Name: "the key cache is not written", Breaks: Remembering, OnDenied: policy.Failover, Directories: true,
 		Script: total,
-		edits:  []edit{{keyring + "cache.go", "c.keys.Put(", "func(store.CachedKey) {}("}},
+		edits:  []edit{{keyring + "keeper.go", "keys.Put(*key)", "_ = key"}},
 	}}
 }
 
