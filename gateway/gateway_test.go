@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -46,11 +48,19 @@ func embed(t *testing.T, b backends.Backend) (v2.KeyManagementServiceClient, *lo
 
 func embedWith(t *testing.T, b backends.Backend, options gateway.Options) (v2.KeyManagementServiceClient, *logBuffer) {
 	t.Helper()
+	return embedIn(t, gateway.Config{}, b, options)
+}
+
+func embedIn(
+	t *testing.T, cfg gateway.Config, b backends.Backend, options gateway.Options,
+) (v2.KeyManagementServiceClient, *logBuffer) {
+	t.Helper()
 	listen, logs := "/tmp/kgw-"+rand.Text(), new(logBuffer)
 	options.Logger = slog.New(slog.NewJSONHandler(logs, nil))
-	g, err := gateway.New(gateway.Config{Keyrings: []gateway.Keyring{{
+	cfg.Keyrings = []gateway.Keyring{{
 		Listen: listen, Backends: []policy.Member{{Name: "only", Backend: b, Legacy: true}},
-	}}}, options)
+	}}
+	g, err := gateway.New(cfg, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -119,5 +129,24 @@ func TestRepeatedFailuresAreLoggedOnce(t *testing.T) {
 	}
 	if n := strings.Count(logs.String(), `"uid":"the-uid"`); n < 1 || n > 5 {
 		t.Fatalf("%d lines:\n%s", n, logs)
+	}
+}
+
+func TestADefaultStateDirThatCannotBeWrittenIsSaidOnce(t *testing.T) {
+	t.Parallel()
+	// Not even root makes a folder under a file.
+	file := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(file, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cfg := gateway.Config{StateDir: filepath.Join(file, "state"), StateDirIsDefault: true}
+	client, logs := embedIn(t, cfg, fakebackend.New(fakebackend.NewKey("k")), gateway.Options{})
+	for range 3 {
+		if _, err := client.Encrypt(t.Context(), &v2.EncryptRequest{Plaintext: []byte("x")}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if text := logs.String(); strings.Count(text, "the default stateDir") != 1 || strings.Contains(text, "ERROR") {
+		t.Errorf("want one warning and no error:\n%s", text)
 	}
 }

@@ -21,7 +21,7 @@ type Settings struct {
 	// RetryTokens is the size of the retry budget, 500 by default. A retry
 	// takes RetryCost tokens, 5 by default, and successes put tokens back.
 	RetryTokens int `yaml:"retryTokens,omitempty"`
-	RetryCost   int
+	RetryCost   int `yaml:"-"`
 }
 
 // WithDefaults returns s with each zero field set to its default.

@@ -107,3 +107,25 @@ func TestMoveThatIsUndoneExcusesNothing(t *testing.T) {
 		wantError(t, tryWrap(t, a), backends.Denied)
 	})
 }
+
+func TestNotesCarryAMoveAcrossARestart(t *testing.T) {
+	fake, former := start(t)
+	now, cfg := time.Now(), awskms.Config{Key: fake.SetAlias("alias/k8s", former)}
+	restart := func(notes []byte) backends.Backend {
+		b := openIn(t, func() time.Time { return now }, func(*http.Transport) {}, cfg)
+		b.(backends.NoteTaker).Recall(notes)
+		return b
+	}
+	first := restart(nil)
+	roundTrip(t, first)
+	next := fake.CreateKey(fakeaws.KeySpec{})
+	fake.DenyOnKey(next, fakeaws.Encrypt, fakeaws.Decrypt)
+	fake.SetAlias("alias/k8s", next)
+	wantError(t, tryWrap(t, restart(first.(backends.NoteTaker).Notes())), backends.Outage, "alias has just moved")
+	wantError(t, tryWrap(t, first), backends.Outage)
+	notes := first.(backends.NoteTaker).Notes()
+	wantError(t, tryWrap(t, restart(notes)), backends.Outage, "alias has just moved")
+	wantError(t, tryWrap(t, restart(notes[:len(notes)/2])), backends.Denied)
+	now = now.Add(5 * time.Minute)
+	wantError(t, tryWrap(t, restart(notes)), backends.Denied)
+}

@@ -26,6 +26,9 @@ func TestConfigChangesLoseNothing(t *testing.T) {
 	moved.AWS.Endpoint = elsewhere.URL
 	inContext.AWS.EncryptionContext = map[string]string{"cluster": "blue"}
 	changed := inContext.Named("primary")
+	// The default would hand exit to the standby, which a reload refuses.
+	leading := standby
+	leading.OnAccessDenied = "failover"
 
 	base := testbed.Ring(primary, standby)
 	n := c.node(base)
@@ -39,7 +42,7 @@ func TestConfigChangesLoseNothing(t *testing.T) {
 	}{
 		{"no change", base, 2, true},
 		{"renamed", testbed.Ring(primary.Named("standby"), standby.Named("primary")), 2, true},
-		{"reordered", testbed.Ring(standby, primary), 2, true},
+		{"reordered", testbed.Ring(leading, primary), 2, true},
 		{"another address", testbed.Ring(moved, standby), 2, true},
 		{"a decryptOnly key added", testbed.Ring(primary, standby, localBackend(t, "next").ReadOnly()), 2, true},
 		{"primary dropped", testbed.Ring(standby), 1, false},
@@ -95,9 +98,9 @@ func TestBadReloadIsRefused(t *testing.T) {
 		"other keys": {
 			n.Config(testbed.Ring(awsBackend("primary", c.CreateKey(fakeaws.KeySpec{}).ARN),
 				localBackend(t, "standby"))),
-			[]string{"shares no key"},
+			[]string{"strands", c.key.ARN, "decryptOnly"},
 		},
-		"another context": {n.Config(testbed.Ring(inContext)), []string{"shares no key"}},
+		"another context": {n.Config(testbed.Ring(inContext)), []string{"strands", c.key.ARN}},
 		"another socket":  {bytes.Replace(good, []byte(n.Socket), []byte(n.Socket+"2"), 1), []string{"restart"}},
 	} {
 		wantError(t, name, n.Reload(bad.text), bad.want...)

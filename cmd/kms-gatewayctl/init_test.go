@@ -83,8 +83,8 @@ func TestInitKeepsOrderAndValuesAsText(t *testing.T) {
 		"--key", "alias/old,decryptOnly=true")
 	file, err := config.ReadFile(out)
 	testbed.Must(t, err)
-	if file.StateDir != "/var/lib/kms-gateway" || file.KeyCacheDir != "/run/kms-gateway" {
-		t.Errorf("the directories are %q and %q", file.StateDir, file.KeyCacheDir)
+	if file.EffectiveStateDir() != "/var/lib/kms-gateway" || file.KeyCacheDir != "/run/kms-gateway" {
+		t.Errorf("the directories are %q and %q", file.EffectiveStateDir(), file.KeyCacheDir)
 	}
 	all := file.Keyrings[0].Backends
 	secret, err := filepath.Abs("secret")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
 	"github.com/kmsgateway/kms-gateway/internal/operator/reseal"
 	"github.com/kmsgateway/kms-gateway/internal/text"
@@ -41,7 +42,12 @@ func recoverToSnapshot(
 	} else if err != nil {
 		return cmp.Or(failed(cmd.Context().Err()), err)
 	}
-	err = show(cmd, output, report, describeSnapshot)
+	err = show(cmd, output, report, func(t *table, r *recovery.SnapshotReport) {
+		describeSnapshot(t, r)
+		if r.Written != "" {
+			t.row(restoreAdvice(to.Keys.Config))
+		}
+	})
 	switch {
 	case err != nil || report.OK:
 		return err
@@ -51,6 +57,16 @@ func recoverToSnapshot(
 	}
 	return failed(fmt.Errorf("%d objects stay under the old keys, and each fails every list of its resource; "+
 		"after the restore, remove them with \"etcdctl del KEY\"", len(report.Failed)))
+}
+
+// restoreAdvice is for nodes that remember having written under the former keys.
+func restoreAdvice(newConfig string) string {
+	dir := config.DefaultStateDir
+	if file, err := config.ReadFile(newConfig); err == nil {
+		dir = cmp.Or(file.EffectiveStateDir(), dir)
+	}
+	return fmt.Sprintf("After the restore, on each node that ran with the old keys, move the folders in stateDir (%s) "+
+		"aside before the gateway starts, or it exits with status 78.", dir)
 }
 
 func describeSnapshot(t *table, r *recovery.SnapshotReport) {

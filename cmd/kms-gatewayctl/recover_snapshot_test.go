@@ -177,3 +177,11 @@ resources:
 	ctl(t, 0, "recover", "--snapshot", out, "--config", first.config, "--object", "secrets/default/first")
 	ctl(t, 0, "recover", "--snapshot", out, "--config", second.config, "--object", "secrets/default/second")
 }
+
+func TestRestoreAdviceNamesTheStateDir(t *testing.T) {
+	t.Parallel()
+	const rest = "version: 1\nkeyrings: [{listen: /run/kms.sock, backends: [{name: a, aws: {key: k}}]}]\n"
+	for line, dir := range map[string]string{"": "/var/lib/kms-gateway", "stateDir: /data/kms\n": "/data/kms"} {
+		wantText(t, restoreAdvice(testbed.WriteFile(t, "new.yaml", []byte(rest+line))), dir, "aside")
+	}
+}

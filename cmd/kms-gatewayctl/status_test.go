@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,6 +15,24 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
+
+// shownStatus pins the names and types that scripts read.
+type shownStatus struct {
+	KeyID            string `json:"keyId"`
+	Slots            int    `json:"slots"`
+	ConfiguredSlots  int    `json:"configuredSlots"`
+	LeaseLeftSeconds int    `json:"leaseLeftSeconds"`
+	Backends         []struct {
+		Key            string    `json:"key"`
+		Health         string    `json:"health"`
+		Breaker        string    `json:"breaker"`
+		Principal      string    `json:"principal"`
+		OnAccessDenied string    `json:"onAccessDenied"`
+		HasSlot        bool      `json:"hasSlot"`
+		DecryptOnly    bool      `json:"decryptOnly"`
+		LastErrorTime  time.Time `json:"lastErrorTime"`
+	} `json:"backends"`
+}
 
 func startAWS(t *testing.T) *fakeaws.Server {
 	t.Helper()
@@ -37,13 +56,13 @@ func TestStatusShowsAMissingSlotAndItsCause(t *testing.T) {
 	keyID := n.AwaitSlots(1)
 	n.Await("has seen the fault", func() error {
 		s, err := admin.GetStatus(t.Context(), n.Socket)
-		if err == nil && s.Backends[1].LastError == "" {
+		if err == nil && s.Backends[1].GetLastError() == "" {
 			err = os.ErrNotExist
 		}
 		return err
 	})
 
-	s := ctlJSON[admin.Status](t, exitFailed, "status", "--socket", "unix://"+n.Socket)
+	s := ctlJSON[shownStatus](t, exitFailed, "status", "--socket", "unix://"+n.Socket)
 	if s.KeyID != keyID || s.Slots != 1 || s.ConfiguredSlots != 2 || s.LeaseLeftSeconds == 0 || len(s.Backends) != 3 {
 		t.Fatalf("status is %+v", s)
 	}
@@ -82,22 +101,30 @@ func TestReloadAppliesAGoodFileAndExplainsABadOne(t *testing.T) {
 	var all sync.WaitGroup
 	for range 4 {
 		all.Go(func() {
-			if _, err := admin.Reload(t.Context(), n.Socket, false); err != nil {
+			if err := admin.Reload(t.Context(), n.Socket, false); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	all.Wait()
 	n.AwaitSlots(2)
-	after := ctlJSON[admin.Status](t, 0, "reload", "--socket", n.Socket)
+	after := ctlJSON[shownStatus](t, 0, "reload", "--socket", n.Socket)
 
 	testbed.Must(t, os.WriteFile(n.ConfigFile(), []byte("version: 1\nkeyring: []\n"), 0o600))
 	_, problem := ctl(t, exitFailed, "reload", "--socket", n.Socket)
 	wantText(t, problem, "old configuration goes on", "line 2", "keyrings")
-	if s := ctlJSON[admin.Status](t, 0, "status", "--socket", n.Socket); s.KeyID != after.KeyID || s.Slots != 2 {
+	s := ctlJSON[shownStatus](t, exitFailed, "status", "--socket", n.Socket)
+	if s.KeyID != after.KeyID || s.Slots != 2 {
 		t.Errorf("status is %+v, want key_id %s", s, after.KeyID)
 	}
 	testbed.Must(t, n.Opens(written))
+	out, _ := ctl(t, exitFailed, "status", "--socket", n.Socket)
+	wantText(t, out, "ALARM", "refused", "line 2")
+	testbed.Must(t, n.Answers("/healthz?verbose", http.StatusOK, "config_refused", "line 2"))
+	testbed.Must(t, n.Gauge(1, "kms_gateway_alarm", "kind=config_refused"))
+
+	testbed.Must(t, n.Reload(n.Config(testbed.Ring(first, second))))
+	ctl(t, 0, "status", "--socket", n.Socket)
 }
 
 func TestGatewayFromFlagsPassesCheckAndHasNothingToReload(t *testing.T) {
@@ -145,13 +172,16 @@ func TestAWrongEncryptionContextShowsAsUnreadable(t *testing.T) {
 		t.Fatal("the data opens under another context")
 	}
 
-	out, _ := ctl(t, 0, "status", "--socket", n.Socket)
-	wantText(t, out, "UNREADABLE", key.AWS.Key, "context", ring.StateDir, "restart it once")
+	out, _ := ctl(t, exitFailed, "status", "--socket", n.Socket)
+	wantText(t, out, "UNREADABLE", key.AWS.Key, "context", ring.StateDir)
+	if strings.Contains(out, "Remembers:") {
+		t.Errorf("no API server is connected, and status asks to restart one:\n%s", out)
+	}
 	testbed.Must(t, n.Answers("/healthz", http.StatusOK, "unreadable", key.AWS.Key, "context"))
 	testbed.Must(t, n.Gauge(1, "kms_gateway_unreadable_keys"))
 }
 
-func TestReloadNamesTheKeysThatItStrands(t *testing.T) {
+func TestReloadRefusesToStrandAKey(t *testing.T) {
 	t.Parallel()
 	aws := startAWS(t)
 	old, next := awsKey(aws, "old"), awsKey(aws, "next")
@@ -162,13 +192,130 @@ func TestReloadNamesTheKeysThatItStrands(t *testing.T) {
 	ctl(t, 0, "reload", "--dry-run", "--socket", n.Socket)
 
 	testbed.Must(t, os.WriteFile(n.ConfigFile(), n.Config(testbed.Ring(next)), 0o600))
-	out, _ := ctl(t, exitFailed, "reload", "--dry-run", "--socket", n.Socket)
-	wantText(t, out, "Nothing was changed", "STRANDED", old.AWS.Key)
-	testbed.Must(t, n.Opens(written))
+	_, problem := ctl(t, exitFailed, "reload", "--dry-run", "--socket", n.Socket)
+	wantText(t, problem, "strands", old.AWS.Key, "decryptOnly")
+	ctl(t, 0, "status", "--socket", n.Socket)
 
-	done := ctlJSON[reloadResult](t, 0, "reload", "--socket", n.Socket)
-	if len(done.Stranded) != 1 || !strings.Contains(done.Stranded[0].Key, old.AWS.Key) || len(done.Backends) != 1 {
-		t.Errorf("the result is %+v", done)
+	_, problem = ctl(t, exitFailed, "reload", "--socket", n.Socket)
+	wantText(t, problem, "strands", old.AWS.Key, "retired")
+	n.Await("logs it", n.Logged("error", "strands", old.AWS.Key))
+	ctl(t, exitFailed, "status", "--socket", n.Socket)
+	testbed.Must(t, n.Opens(written))
+}
+
+func TestOverlappingReloadsEachGetTheirOwnVerdict(t *testing.T) {
+	t.Parallel()
+	aws := startAWS(t)
+	old, next := awsKey(aws, "old"), awsKey(aws, "next")
+	n := testbed.StartNode(t, aws.Env(), testbed.Ring(old))
+	keyID := n.AwaitSlots(1)
+	written := n.Seal()
+	testbed.Must(t, os.WriteFile(n.ConfigFile(), n.Config(testbed.Ring(next)), 0o600))
+	aws.SetLatency(20 * time.Millisecond)
+	verdicts := make([]error, 6)
+	var all sync.WaitGroup
+	for i := range verdicts {
+		all.Go(func() { verdicts[i] = admin.Reload(t.Context(), n.Socket, i%2 == 0) })
 	}
-	n.Await("logs it", n.Logged("error", "did not open a known key", old.AWS.Key))
+	all.Wait()
+	for _, verdict := range verdicts {
+		wantText(t, fmt.Sprint(verdict), "strands", old.AWS.Key)
+	}
+	testbed.Must(t, n.KeyID(func(id string) bool { return id == keyID })())
+	testbed.Must(t, n.Opens(written))
+}
+
+func TestEachBackendsPolicyIsShownAndExitIsNotHandedOn(t *testing.T) {
+	t.Parallel()
+	aws := startAWS(t)
+	old, standby, next := awsKey(aws, "old"), awsKey(aws, "standby"), awsKey(aws, "next")
+	n := testbed.StartNode(t, aws.Env(), testbed.Ring(old, standby, next))
+	n.AwaitSlots(3)
+	wantPolicies := func(want string) {
+		t.Helper()
+		var got []string
+		for _, b := range ctlJSON[shownStatus](t, 0, "status", "--socket", n.Socket).Backends {
+			got = append(got, b.OnAccessDenied)
+		}
+		if strings.Join(got, ",") != want {
+			t.Errorf("the policies are %q, want %s", got, want)
+		}
+	}
+	wantPolicies("exit,failover,failover")
+	out, _ := ctl(t, 0, "status", "--socket", n.Socket)
+	wantText(t, out, "IF DENIED", "exit", "failover")
+
+	refusal := n.Reload(n.Config(testbed.Ring(old.ReadOnly(), standby, next)))
+	wantText(t, fmt.Sprint(refusal), "backend standby", "onAccessDenied")
+	out, _ = ctl(t, 0, "validate", n.ConfigFile())
+	wantText(t, out, "old on "+n.Socket+": decryptOnly\n", "onAccessDenied: exit", "onAccessDenied: failover")
+
+	standby.OnAccessDenied, next.OnAccessDenied = "failover", "exit"
+	testbed.Must(t, n.Reload(n.Config(testbed.Ring(old.ReadOnly(), standby, next))))
+	n.AwaitSlots(2)
+	wantPolicies(",failover,exit")
+}
+
+func TestDamageFailsStatusAndThrottlingDoesNot(t *testing.T) {
+	t.Parallel()
+	aws := startAWS(t)
+	ring := testbed.Ring(awsKey(aws, "primary"))
+	n := testbed.StartNode(t, aws.Env(), ring)
+	n.AwaitSlots(1)
+	written := n.Seal()
+	n.Restart(ring)
+	n.AwaitSlots(1)
+	aws.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.Throttle())
+	if _, err := n.Decrypt(t.Context(), written.V2); err == nil {
+		t.Fatal("the data opens while KMS throttles")
+	}
+	testbed.Must(t, n.Gauge(0, "kms_gateway_unreadable_keys"))
+	aws.ClearFaults()
+	n.Await("reads again", func() error { return n.Opens(written) })
+	ctl(t, 0, "status", "--socket", n.Socket)
+
+	written.V2.Ciphertext[len(written.V2.GetCiphertext())-1] ^= 1
+	if _, err := n.Decrypt(t.Context(), written.V2); err == nil {
+		t.Fatal("damaged data opens")
+	}
+	out, _ := ctl(t, exitFailed, "status", "--socket", n.Socket)
+	wantText(t, out, "UNREADABLE", "damaged")
+	testbed.Must(t, n.Gauge(1, "kms_gateway_unreadable_keys"))
+}
+
+func TestStatusTellsADenialOnceAndAfterTheExit(t *testing.T) {
+	t.Parallel()
+	const mark = "words of the key service"
+	aws := startAWS(t)
+	denial := fakeaws.ErrorCode(http.StatusBadRequest, "AccessDeniedException", "\x1b[2J"+mark)
+	ring := testbed.Ring(awsKey(aws, "primary"))
+	ring.AccessDeniedGrace = "1h"
+	aws.SetFault(fakeaws.KMS, fakeaws.AnyRegion, denial)
+	n := testbed.StartNode(t, aws.Env(), ring)
+	n.Await("is denied", n.Unhealthy(mark))
+	wantOnce := func(parts ...string) {
+		t.Helper()
+		out, problem := ctl(t, exitFailed, "status", "--socket", n.Socket)
+		all := out + problem
+		wantText(t, all, parts...)
+		if strings.Count(all, mark) != 1 || strings.Contains(all, "\x1b") || strings.Contains(all, "check the path") {
+			t.Errorf("want the service's words once, with no escape:\n%q", all)
+		}
+	}
+	wantOnce("Cannot serve")
+
+	aws.ClearFaults()
+	ring.AccessDeniedGrace, ring.ProbeInterval = "0s", "1s"
+	n.Restart(ring)
+	n.AwaitSlots(1)
+	aws.SetFault(fakeaws.KMS, fakeaws.AnyRegion, denial)
+	n.WantExit(77)
+	wantOnce("status 77", ring.Backends[0].AWS.Key)
+
+	aws.ClearFaults()
+	n.Restart(ring)
+	n.AwaitSlots(1)
+	n.Stop()
+	_, problem := ctl(t, exitFailed, "status", "--socket", n.Socket)
+	wantText(t, problem, "check the path")
 }

@@ -11,7 +11,7 @@ func Keys(t reflect.Type) iter.Seq2[string, reflect.StructField] {
 	return func(yield func(string, reflect.StructField) bool) {
 		for _, f := range reflect.VisibleFields(t) {
 			key, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
-			if key != "" && !yield(key, f) {
+			if key != "" && key != "-" && !yield(key, f) {
 				return
 			}
 		}

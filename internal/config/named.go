@@ -14,8 +14,20 @@ type NamedFile struct{ Setting, Path string }
 // NamedFiles lists the files that the backends read.
 func (f *File) NamedFiles() []NamedFile { return namedFiles(reflect.ValueOf(f.Keyrings), "") }
 
-// NamedFiles lists the files that the backends would read if the config file lay in dir.
-func (f *Flags) NamedFiles(dir string) ([]NamedFile, error) {
+// NeededFiles is NamedFiles without those of retired backends.
+func (f *File) NeededFiles() (files []NamedFile) {
+	for _, k := range f.Keyrings {
+		for _, b := range k.Backends {
+			if !b.Retired {
+				files = append(files, namedFiles(reflect.ValueOf(b), "")...)
+			}
+		}
+	}
+	return files
+}
+
+// NeededFiles lists the files that the backends would need if the config file lay in dir.
+func (f *Flags) NeededFiles(dir string) ([]NamedFile, error) {
 	if f.file == "" {
 		return namedFiles(reflect.ValueOf(f.localKeyFile), "keyFile"), nil
 	}
@@ -34,7 +46,7 @@ func (f *Flags) NamedFiles(dir string) ([]NamedFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file.NamedFiles(), nil
+	return file.NeededFiles(), nil
 }
 
 // namedFiles follows the decoder's rule: a key that ends in "File" is a path.

@@ -54,16 +54,20 @@ func (r *reloader) watch(ctx context.Context) {
 		if !w.isDue(time.Now(), file, inForce) {
 			continue
 		}
-		// The gateway logs the outcome.
-		_ = r.reloadIf(ctx, false, func(current, next *config.Loaded) error {
-			if next.Hash != file {
-				return errChangedAgain
-			}
-			// A file that is cut short may lack this key, and its whole must still be seen.
-			next.ReloadOnChange = true
-			return checkNotCutShort(current.Config, next.Config)
-		})
+		_ = r.reloadChanged(ctx, file) // The gateway logs the outcome.
 	}
+}
+
+// reloadChanged reloads the file if it still has that hash, and seems whole.
+func (r *reloader) reloadChanged(ctx context.Context, hash string) error {
+	return r.reloadIf(ctx, false, func(current, next *config.Loaded) error {
+		if next.Hash != hash {
+			return errChangedAgain
+		}
+		// A file that is cut short may lack this key, and its whole must still be seen.
+		next.ReloadOnChange = true
+		return checkNotCutShort(current.Config, next.Config)
+	})
 }
 
 // inForce returns the hash of the config in force, and whether its file is watched.

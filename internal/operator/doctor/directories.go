@@ -15,9 +15,15 @@ import (
 func (c *cluster) checkDirectories() {
 	envelope := slices.ContainsFunc(c.gateway.Keyrings,
 		func(k gateway.Keyring) bool { return k.Format != policy.Direct })
-	if envelope && c.gateway.StateDir == "" {
-		c.warn("directory", "stateDir", "is not set, so after a restart older data does not open in a KMS outage",
-			"set stateDir: "+config.DefaultStateDir+" in a config file, and let the gateway write there")
+	switch {
+	case c.gateway.StateDir != "":
+	case c.gateway.File != "":
+		c.warn("directory", "stateDir", `is "", so a restart forgets which keys the stored data needs`,
+			"remove that line for the default, "+config.DefaultStateDir+", and let the gateway write there")
+	case envelope:
+		c.warn("directory", "stateDir",
+			"needs a config file, so after a restart older data does not open in a KMS outage",
+			"move the flags to a config file, and let the gateway write to "+config.DefaultStateDir)
 	}
 	c.checkDirectoryMount("stateDir", c.gateway.StateDir)
 	c.checkDirectoryMount("keyCacheDir", c.gateway.KeyCacheDir)

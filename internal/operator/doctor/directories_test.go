@@ -20,18 +20,21 @@ func TestDirectoriesAreSetAndMounted(t *testing.T) {
 		}},
 	}
 	for _, c := range []struct {
-		format                    policy.Format
-		state, keys, faults, word string
+		format                          policy.Format
+		file, state, keys, faults, word string
 	}{
-		{policy.Direct, "", "", "", ""},
-		{"", "", "", "warn directory", "stateDir is not set"},
-		{"", "/empty/state", "/empty/keys", "", "mounts /empty/keys writable"},
-		{"", "/empty", "", "warn directory", "top of an emptyDir"},
-		{"", "/config/state", "", "warn directory", "no writable volume"},
-		{"", "/empty/state", "/run/keys", "warn directory", "keyCacheDir no writable volume"},
+		{policy.Direct, "", "", "", "", ""},
+		{policy.Direct, "file", "", "", "warn directory", `stateDir is ""`},
+		{"", "file", "", "", "warn directory", `stateDir is ""`},
+		{"", "", "", "", "warn directory", "stateDir needs a config file"},
+		{"", "file", "/empty/state", "/empty/keys", "", "mounts /empty/keys writable"},
+		{"", "file", "/empty", "", "warn directory", "top of an emptyDir"},
+		{"", "file", "/config/state", "", "warn directory", "no writable volume"},
+		{"", "file", "/empty/state", "/run/keys", "warn directory", "keyCacheDir no writable volume"},
 	} {
 		files := cluster{plugin: plugin, gateway: &gateway.Config{
-			StateDir: c.state, KeyCacheDir: c.keys, Keyrings: []gateway.Keyring{{Format: c.format}},
+			File: c.file, StateDir: c.state, KeyCacheDir: c.keys,
+			Keyrings: []gateway.Keyring{{Terms: policy.Terms{Format: c.format}}},
 		}}
 		wantFaults(t, files.check(), c.faults, c.word)
 	}

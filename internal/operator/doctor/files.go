@@ -55,7 +55,7 @@ func (c *cluster) checkKopsFiles() {
 }
 
 func (c *cluster) namedFiles(flags *config.Flags, dir string) []config.NamedFile {
-	files, err := flags.NamedFiles(dir)
+	files, err := flags.NeededFiles(dir)
 	if err != nil {
 		c.warn(fileMounted, "", "not checked: "+err.Error(), "give --config a file that stays as it is")
 	}

@@ -20,11 +20,16 @@ import (
 // checkKeys tries all backends at once, and reports in the config's order.
 func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 	var trials []*trial
+	var retired report
 	for _, k := range cfg.Keyrings {
 		for _, b := range k.Backends {
 			t := &trial{Member: b, timeout: o.Timeout, attemptTimeout: k.Settings.WithDefaults().AttemptTimeout}
 			if len(cfg.Keyrings) > 1 {
 				t.Name = k.Listen + " " + b.Name
+			}
+			if b.Retired {
+				retired.ok("retired", t.Name, "is not called, and needs none of its files, until data asks for it")
+				continue
 			}
 			trials = append(trials, t)
 		}
@@ -46,7 +51,28 @@ func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 	for _, t := range trials {
 		r = append(r, t.report...)
 	}
+	return slices.Concat(r, retired, checkSeparation(cfg))
+}
+
+// checkSeparation tells of the rule for keyrings whose role may open each other's data.
+func checkSeparation(cfg gateway.Config) (r report) {
+	var sockets []string
+	for _, k := range cfg.Keyrings {
+		if slices.ContainsFunc(k.Backends, opensOtherKeys) {
+			sockets = append(sockets, k.Listen)
+		}
+	}
+	if cfg.File != "" && len(sockets) > 1 {
+		r.ok("keyrings", strings.Join(sockets, ", "),
+			"each reads only AWS keys that it names, or that no other keyring names; "+
+				"for one to read data under another's key, list that key in it as decryptOnly")
+	}
 	return r
+}
+
+func opensOtherKeys(m policy.Member) bool {
+	_, wide := m.Backend.(backends.Wide)
+	return wide
 }
 
 // trial is the test of one backend in one location.

@@ -224,9 +224,36 @@ func TestASlowBackendAndAForeignReplica(t *testing.T) {
 	b.Others = []backends.Backend{fakebackend.New(fakebackend.NewKey("k"))}
 	cfg := gateway.Config{
 		Keyrings: []gateway.Keyring{
-			{Policy: policy.Settings{AttemptTimeout: 1}, Backends: []policy.Member{{Name: "new", Backend: b}}},
+			{
+				Terms:    policy.Terms{Settings: policy.Settings{AttemptTimeout: 1}},
+				Backends: []policy.Member{{Name: "new", Backend: b}},
+			},
 		},
 	}
 	wantFaults(t, checkKeys(t.Context(), cfg, Options{Timeout: testbed.Patience}), "fail round-trip",
 		"warn latency new", "same key")
+}
+
+func TestARetiredBackendIsNotCalledAndNeedsNoFile(t *testing.T) {
+	aws := startAWS(t, fakeaws.Options{})
+	live := testbed.Backend{Name: "live", AWS: testbed.AWSBackend{Key: aws.CreateKey(fakeaws.KeySpec{}).ARN}}
+	far := aws.CreateKey(fakeaws.KeySpec{Region: "eu-west-1"})
+	old := testbed.Backend{Name: "old", AWS: testbed.AWSBackend{Key: far.ARN}}
+	gone := localKey(t)
+	gone.Local.KeyFile += "-absent"
+	all, err := try(t, Options{}, configFlag(t, testbed.SocketPath(t), "", live, old.Retire(), gone.Retire()))
+	testbed.Must(t, err)
+	wantFaults(t, all, "", "retired old", "retired local")
+	if calls := aws.Calls(fakeaws.Encrypt, "eu-west-1") + aws.Calls(fakeaws.Decrypt, "eu-west-1"); calls != 0 {
+		t.Errorf("the retired key got %d calls", calls)
+	}
+}
+
+func TestKeyringsThatShareARoleAreToldTheRule(t *testing.T) {
+	aws := startAWS(t, fakeaws.Options{})
+	file := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil, `{version: 1, healthAddress: "", keyrings: [
+		{listen: %q, backends: [{name: a, aws: {key: %q}}]}, {listen: %q, backends: [{name: a, aws: {key: %q}}]}]}`,
+		testbed.SocketPath(t), aws.CreateKey(fakeaws.KeySpec{}).ARN,
+		testbed.SocketPath(t), aws.CreateKey(fakeaws.KeySpec{}).ARN))
+	wantFaults(t, examine(t, Options{}, "--config="+file), "", "no other keyring names", "as decryptOnly")
 }

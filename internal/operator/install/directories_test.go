@@ -58,8 +58,9 @@ func TestEachTargetSetsTheDirectories(t *testing.T) {
 		own := envelopeConfig(t, "stateDir: /data/s, keyCacheDir: /run/k,", "/run/kms/s")
 		testbed.Must(t, testbed.Mentions(text(plan.Options{ConfigFile: own, KeyCache: true}),
 			"stateDir: /data/s\n", "keyCacheDir: /run/k\n"))
-		if direct := text(plan.Options{Key: key}); strings.Contains(direct, "/var/lib/kms-gateway") {
-			t.Errorf("%s gives the direct format a directory: %s", target, direct)
+		direct := text(plan.Options{Key: key})
+		if !strings.Contains(direct, "stateDir: /var/lib/kms-gateway\n") {
+			t.Errorf("%s gives the direct format no stateDir: %s", target, direct)
 		}
 	}
 }

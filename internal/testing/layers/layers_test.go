@@ -61,8 +61,11 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"gateway policy", wiring + " " + tools + " " + vendors + " " + cluster},
 		{
 			"gateway/internal policy backends internal/envelope internal/readpath",
-			wiring + " " + tools + " internal/adminpb",
+			wiring + " " + tools,
 		},
+		{"gateway/internal/table gateway/internal/store", "internal/adminpb"},
+		{"gateway/internal/socket gateway/internal/flood", "internal/adminpb"},
+		{"policy backends internal/envelope internal/readpath", "internal/adminpb"},
 		{"policy backends internal/envelope", "gateway"},
 		{"backends internal/envelope", "policy"},
 		{"policy backends", "internal/envelope"},
@@ -97,6 +100,9 @@ func TestTheCoreNamesNoVendor(t *testing.T) {
 		err := fs.WalkDir(root, top, func(name string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 				return err
+			}
+			if strings.HasSuffix(name, ".pb.go") {
+				return nil // The stored format's comments give examples.
 			}
 			source, err := fs.ReadFile(root, name)
 			if found := vendor.Find(peer.ReplaceAll(source, nil)); found != nil {

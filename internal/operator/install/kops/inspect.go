@@ -120,7 +120,7 @@ func (in *Inspection) readPlugin(name, at string, data []byte) bool {
 	}
 	in.Pods, in.Sockets = append(in.Pods, p.pods...), append(in.Sockets, p.sockets...)
 	if p.ours {
-		in.Files = append(in.Files, p.config.NamedFiles()...)
+		in.Files = append(in.Files, p.config.NeededFiles()...)
 		for _, k := range p.config.Keyrings {
 			in.Sockets = append(in.Sockets, encryptionfile.SocketOf(k.Listen))
 		}
