@@ -92,8 +92,9 @@ limits: ## Try each limit, and floods, with the gateway under a memory cap
 	$(STATIC) go test -tags limits -count=1 -v -run '^TestLimits' $(TESTFLAGS) ./cmd/kms-gateway
 
 .PHONY: bench bench-memory bench-apiserver
-bench: build ## Measure beside the floor and PEER; BENCHFLAGS go to kms-loadtest bench
-	bin/kms-loadtest bench --gateway bin/kms-gateway --peer "$(abspath $(PEER))" $(BENCHFLAGS)
+bench: build ## Measure beside the floor, the last release and PEER; BENCHFLAGS go to kms-loadtest bench
+	@hack/build-release.sh .tools/node/release $(LAST_RELEASE)
+	bin/kms-loadtest bench --gateway bin/kms-gateway --last-release .tools/node/release/kms-gateway --peer "$(abspath $(PEER))" $(BENCHFLAGS)
 
 bench-memory: build ## Measure peak memory over 10 million calls and 100,000 headers
 	bin/kms-loadtest bench memory-headers memory-calls --gateway bin/kms-gateway $(BENCHFLAGS)

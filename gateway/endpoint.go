@@ -51,6 +51,7 @@ type endpoint struct {
 	log     *slog.Logger
 	active  atomic.Pointer[instance]
 	repeats *repeats.Filter
+	account flood.Account
 	callers callers
 	servers servers
 	// listenFailure is behind listenErr.
@@ -75,7 +76,7 @@ func (e *endpoint) open(ctx context.Context, background *sync.WaitGroup) (net.Li
 	}
 	kmsclient.ForgetExit(e.listen)
 	background.Go(func() { e.keepListening(ctx, listener) })
-	return flood.Listener(listener, func() {
+	return flood.Listener(listener, &e.gateway.budget, func() {
 		e.warnRarely("closed a connection to stay within the limit", "limit", flood.MaxConnections)
 	}), nil
 }
@@ -118,11 +119,12 @@ func (e *endpoint) newServer() *grpc.Server {
 			}), logging.WithLogOnEvents(logging.FinishCall), logging.WithFieldsFromContextAndCallMeta(uidField)))
 	}
 	interceptors = append(interceptors, recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(e.logPanic)))
-	server := grpc.NewServer(
+	services := &chargedServices{endpoint: e, methods: map[string]bool{}}
+	services.server = grpc.NewServer(
 		grpc.ChainUnaryInterceptor(interceptors...),
-		grpc.InTapHandle(paceCalls),
+		grpc.InTapHandle(services.start),
 		grpc.ForceServerCodecV2(exactCodec{encoding.GetCodecV2(protocodec.Name)}),
-		grpc.ReadBufferSize(flood.ReadBuffer),
+		grpc.ReadBufferSize(readBuffer),
 		grpc.MaxRecvMsgSize(flood.MaxMessage),
 		grpc.MaxHeaderListSize(maxMetadata),
 		grpc.MaxConcurrentStreams(maxStreams),
@@ -131,11 +133,10 @@ func (e *endpoint) newServer() *grpc.Server {
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.ConnectionTimeout(drainLimit),
 	)
-	services := limitedServices{server, e}
 	v2.RegisterKeyManagementServiceServer(services, &v2Service{endpoint: e})
 	v1beta1.RegisterKeyManagementServiceServer(services, &v1Service{endpoint: e})
 	adminpb.RegisterAdminServiceServer(services, &adminService{endpoint: e})
-	return server
+	return services.server
 }
 
 func (e *endpoint) logPanic(p any) error {

@@ -41,7 +41,7 @@ type Gateway struct {
 	metrics   *metrics
 	cfg       atomic.Pointer[Config]
 	endpoints []*endpoint
-	limits    flood.Limits
+	budget    flood.Budget
 	// changed is raised whenever a keyring has made a decision.
 	changed   pause.Signal
 	reloading sync.Mutex

@@ -39,7 +39,7 @@ func (g *Gateway) serveHTTP(ctx context.Context) {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if err == nil {
 			g.log.Info("serving health and metrics", "address", listener.Addr().String())
-			err = server.Serve(flood.Listener(listener, func() {}))
+			err = server.Serve(flood.Listener(listener, new(flood.Budget), func() {}))
 		}
 		if !warned && ctx.Err() == nil {
 			g.log.Error("cannot serve health and metrics; "+

@@ -24,7 +24,8 @@ func (g *Gateway) newEndpoint(cfg Keyring) *endpoint {
 	}
 	whole, in := g.cfg.Load(), g.newInstance(cfg, nil)
 	in.ring = keyring.New(in.keyringConfig(whole), keyring.Options{
-		Log: e.log, Tracer: g.tracer, OnChange: g.changed.Raise, IsTrial: kmsclient.IsTrial, Socket: cfg.Listen,
+		Log: e.log, Tracer: g.tracer, OnChange: g.changed.Raise, IsTrial: kmsclient.IsTrial, Wait: e.wait,
+		Socket:   cfg.Listen,
 		StateDir: whole.StateDir, StateDirIsDefault: whole.StateDirIsDefault, KeyCacheDir: whole.KeyCacheDir,
 	})
 	e.active.Store(in)

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -17,25 +16,20 @@ import (
 	"k8s.io/kms/apis/v1beta1"
 	v2 "k8s.io/kms/apis/v2"
 
-	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
-	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-// annotationOverhead is about what a map entry takes beyond its text.
-const annotationOverhead = 128
+const (
+	// annotationOverhead is about what a map entry takes beyond its text.
+	annotationOverhead = 128
+	// readBuffer is for each connection. Requests in it are not yet charged.
+	readBuffer = 16 << 10
+)
 
 // callerOf relies on the server's listener being a flood.Listener.
 func callerOf(ctx context.Context) *flood.Caller {
 	p, _ := peer.FromContext(ctx)
 	return p.Addr.(*flood.Caller) //nolint:forcetypeassert // As above.
-}
-
-// paceCalls refuses nothing: until its request is read, a call that a cached
-// KEK can answer looks like any other.
-func paceCalls(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	callerOf(ctx).Pace()
-	return ctx, nil
 }
 
 // exactCodec joins a request's frames in a buffer of their size. gRPC's codec
@@ -49,95 +43,101 @@ func (c exactCodec) Unmarshal(frames mem.BufferSlice, request any) error {
 	return c.CodecV2.Unmarshal(frames, request)
 }
 
-// limitedServices puts each method that it registers under the process's
-// limits. An interceptor would come too late, with the request already read.
-type limitedServices struct {
+// chargedServices charges each method that it registers to the process's
+// budget. An interceptor would come too late, with the request already read.
+type chargedServices struct {
 	server   *grpc.Server
 	endpoint *endpoint
+	methods  map[string]bool
 }
 
-func (s limitedServices) RegisterService(desc *grpc.ServiceDesc, service any) {
-	limited := *desc
-	limited.Methods = slices.Clone(desc.Methods)
+func (s *chargedServices) RegisterService(desc *grpc.ServiceDesc, service any) {
+	charged := *desc
+	charged.Methods = slices.Clone(desc.Methods)
 	for i, m := range desc.Methods {
-		limited.Methods[i].Handler = s.endpoint.limit(m.Handler)
+		s.methods["/"+desc.ServiceName+"/"+m.MethodName] = true
+		charged.Methods[i].Handler = s.charge(m.Handler)
 	}
-	s.server.RegisterService(&limited, service)
+	s.server.RegisterService(&charged, service)
 }
 
-func (e *endpoint) limit(handler grpc.MethodHandler) grpc.MethodHandler {
-	return func(srv any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
-		c := &limitedCall{endpoint: e, ctx: ctx, caller: callerOf(ctx), decode: decode}
-		defer c.release()
-		return handler(srv, ctx, c.admit, next)
-	}
-}
-
-// limitedCall is one call's claim on the process's limits.
-type limitedCall struct {
+// chargedCall is a call's context, with its charge.
+type chargedCall struct {
+	context.Context
+	flood.Call
 	endpoint *endpoint
-	ctx      context.Context
-	caller   *flood.Caller
 	decode   func(any) error
 	request  proto.Message
-	size     int
-	admitted bool
 }
 
-// admit fills in request, and counts the call as in flight or refuses it.
-func (c *limitedCall) admit(request any) error {
-	c.request = request.(proto.Message) //nolint:forcetypeassert // Every service is generated from a proto.
-	limits := &c.endpoint.gateway.limits
-	size, err := limits.Receive(c.caller, c)
-	if _, ok := errors.AsType[flood.Exceeded](err); ok {
-		return c.refuse("", err)
+type chargeKey struct{}
+
+func (c *chargedCall) Value(key any) any {
+	if key == (chargeKey{}) {
+		return c
 	}
-	if err != nil {
+	return c.Context.Value(key)
+}
+
+func chargeOf(ctx context.Context) *chargedCall {
+	return ctx.Value(chargeKey{}).(*chargedCall) //nolint:forcetypeassert // Each call passes start.
+}
+
+// start runs on a connection's reader, before any work. It turns away what gRPC would answer
+// with no handler, since only a handler ends a charge.
+func (s *chargedServices) start(ctx context.Context, call *tap.Info) (context.Context, error) {
+	if !s.methods[call.FullMethodName] {
+		return ctx, status.Error(codes.Unimplemented, "unknown method")
+	}
+	c := &chargedCall{Context: ctx, Call: callerOf(ctx).Start(), endpoint: s.endpoint}
+	if err := ctx.Err(); err != nil {
+		c.End()
+		return ctx, status.FromContextError(err).Err()
+	}
+	return c, nil
+}
+
+func (*chargedServices) charge(handler grpc.MethodHandler) grpc.MethodHandler {
+	return func(srv any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
+		c := chargeOf(ctx)
+		defer c.End()
+		c.decode = decode
+		return handler(srv, ctx, c.receive, next)
+	}
+}
+
+// receive fills in request, or refuses the call. It does not then look into the request, which Read may still be filling.
+func (c *chargedCall) receive(request any) error {
+	c.request = request.(proto.Message) //nolint:forcetypeassert // Every service is generated from a proto.
+	err := c.Receive(c)
+	if _, exceeded := errors.AsType[flood.Exceeded](err); !exceeded {
 		return err
 	}
-	err = limits.Admit(size, flood.NeedsBackend)
-	if err != nil {
-		// Only now is it worth finding out whether the call can do better.
-		err = limits.Admit(size, c.endpoint.priority(c.request))
+	if m, ok := methodOf(c.request); ok {
+		return c.endpoint.refuse(c, m, "", err)
 	}
-	if err != nil {
-		return c.refuse(uidOf(c.request), err)
-	}
-	c.size, c.admitted = size, true
-	c.caller.Begin()
-	return nil
+	return status.Error(codes.ResourceExhausted, err.Error())
 }
 
 // Read implements flood.Request.
-func (c *limitedCall) Read() (size int, err error) {
+func (c *chargedCall) Read() (size int, err error) {
 	if err := c.decode(c.request); err != nil {
 		return 0, err
 	}
-	size = proto.Size(c.request)
-	if req, ok := c.request.(*v2.DecryptRequest); ok {
-		size += len(req.GetAnnotations()) * annotationOverhead
+	req, ok := c.request.(*v2.DecryptRequest)
+	if !ok {
+		return proto.Size(c.request), nil
+	}
+	size = len(req.GetCiphertext()) + len(req.GetUid()) + len(req.GetKeyId()) + len(req.ProtoReflect().GetUnknown())
+	for name, value := range req.GetAnnotations() {
+		size += len(name) + len(value) + annotationOverhead
 	}
 	return size, nil
 }
 
-func (c *limitedCall) release() {
-	c.caller.Answered()
-	if c.admitted {
-		c.caller.End()
-		c.endpoint.gateway.limits.Release(c.size)
-	}
-}
-
-// refuse does not look into the request, which Read may still be filling.
-func (c *limitedCall) refuse(uid string, exceeded error) error {
-	done := c.caller.Refusing()
-	defer done()
-	err := fmt.Errorf("too many calls: %w", exceeded)
-	m, ok := methodOf(c.request)
-	if !ok {
-		return status.Error(codes.ResourceExhausted, err.Error())
-	}
-	return c.endpoint.refuse(c.ctx, m, uid, &backends.Error{Err: err})
+// wait is the keyring's Options.Wait.
+func (e *endpoint) wait(ctx context.Context) (resume, release func(), err error) {
+	return chargeOf(ctx).Wait(&e.account)
 }
 
 // refuse records a call that never reaches the keyring, and returns its gRPC status.
@@ -147,25 +147,6 @@ func (e *endpoint) refuse(ctx context.Context, m method, uid string, err error) 
 }
 
 //nolint:staticcheck // KMS v1 is deprecated, and clusters still store it.
-func (e *endpoint) priority(request proto.Message) flood.Priority {
-	var cached bool
-	switch req := request.(type) {
-	case *v1beta1.EncryptRequest, *v2.EncryptRequest:
-		cached = e.active.Load().cfg.Format != policy.Direct
-	case *v1beta1.DecryptRequest:
-		cached = e.active.Load().ring.IsCached(storedV1(req.GetCipher()))
-	case *v2.DecryptRequest:
-		cached = e.active.Load().ring.IsCached(storedV2(req))
-	default:
-		return flood.Control
-	}
-	if cached {
-		return flood.Cached
-	}
-	return flood.NeedsBackend
-}
-
-//nolint:staticcheck // As above.
 func methodOf(request proto.Message) (m method, ok bool) {
 	switch request.(type) {
 	case *v1beta1.EncryptRequest:
@@ -178,11 +159,4 @@ func methodOf(request proto.Message) (m method, ok bool) {
 		return decryptV2, true
 	}
 	return 0, false
-}
-
-func uidOf(request proto.Message) string {
-	if req, ok := request.(interface{ GetUid() string }); ok {
-		return req.GetUid()
-	}
-	return ""
 }

@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	maxKeyrings   = 256
 	maxBackends   = 8
 	maxSocketPath = 107
 )
@@ -58,6 +59,9 @@ func (c Config) check() *FieldError {
 		return fault("keyCacheDir", "keyCacheDir needs stateDir, which records a lock; set both, or neither")
 	case c.KeyCacheDir != "" && isWithin(c.KeyCacheDir, c.StateDir):
 		return fault("keyCacheDir", "keyCacheDir holds keys and stateDir must not; choose a directory outside it")
+	case len(c.Keyrings) > maxKeyrings:
+		return fault("keyrings", fmt.Sprintf("a gateway has at most %d keyrings, not %d; share them among several",
+			maxKeyrings, len(c.Keyrings)))
 	case len(c.Keyrings) == 0:
 		return fault("keyrings", "there is no keyring; add one with listen and backends")
 	}

@@ -100,6 +100,9 @@ With none named, all but the last two run.
   throttle-half     KMS refuses a random half of all requests, during 800 reads
   slow              KMS answers after 2.5 s, and the caller waits 3 s
   dead-data         100 good reads among 1,500 under a deleted key, on one connection
+  quota             three plugins are offered 90 reads a second, on a quota of 50 that a neighbour shares
+  no-quota          the same, with every request throttled
+  quota-restart     three idle gateways restart with 3,000 known KEKs, beside a busy neighbour
   credential-race   the plugin starts with the node's role, and the right one comes later
   memory-calls      peak memory over --calls
   memory-headers    peak memory over --headers, each valid and unseen`,
@@ -110,6 +113,7 @@ With none named, all but the last two run.
 	f := cmd.Flags()
 	f.StringVar(&opts.Gateway, "gateway", "kms-gateway", "the gateway's binary")
 	f.StringVar(&opts.Peer, "peer", "", "a binary of aws-encryption-provider to compare with")
+	f.StringVar(&opts.Last, "last-release", "", "a kms-gateway binary of the last release to compare with")
 	f.StringVar(&opts.API, "api", "v2", "KMS API: v1 or v2")
 	f.DurationVar(&opts.Latency, "latency", 5*time.Millisecond, "delay of each reply from KMS")
 	f.IntVar(&opts.Runs, "runs", 1, "run each scenario this often, and report the median of each measure")
@@ -123,7 +127,7 @@ With none named, all but the last two run.
 		if len(args) == 0 {
 			opts.Scenarios = []string{
 				"steady", "tracing", "cold-start", "hang", "throttle", "throttle-half", "slow", "dead-data",
-				"credential-race",
+				"quota", "no-quota", "quota-restart", "credential-race",
 			}
 		}
 		opts.Self, err = os.Executable()
@@ -137,7 +141,8 @@ With none named, all but the last two run.
 
 func floorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "floor", Short: "Serve a stock gRPC server that only echoes; it encrypts nothing", Args: cobra.NoArgs,
+		Use: "floor", Short: "Serve a stock gRPC server that only echoes, with as many bytes as an envelope",
+		Args:    cobra.NoArgs,
 		Example: "  kms-loadtest floor --socket /tmp/floor.sock",
 	}
 	socket := socketFlag(cmd)

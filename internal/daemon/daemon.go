@@ -43,9 +43,9 @@ type Options struct {
 
 // Run serves until SIGTERM or SIGINT and returns the exit status.
 func Run(ctx context.Context, opts Options, out io.Writer) int {
-	limitMemory()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
+	go limitMemory(ctx)
 	// A closed log must not end the process.
 	signal.Ignore(syscall.SIGPIPE)
 

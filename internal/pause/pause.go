@@ -3,6 +3,7 @@ package pause
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 )
 
@@ -33,4 +34,9 @@ func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// UpTo returns a random time above 0 and up to limit, so that timers which began together drift apart.
+func UpTo(limit time.Duration) time.Duration {
+	return limit - rand.N(max(limit, 1)) //nolint:gosec // Jitter is no secret.
 }

@@ -51,7 +51,11 @@ func New(ctx context.Context, log *slog.Logger) (*Telemetry, error) {
 	}
 	t := &Telemetry{Metrics: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})}
 	self := describeSelf(ctx, log)
-	meterOptions := []sdkmetric.Option{sdkmetric.WithResource(self), sdkmetric.WithReader(scrape)}
+	meterOptions := []sdkmetric.Option{
+		sdkmetric.WithResource(self), sdkmetric.WithReader(scrape),
+		// The config bounds every label. The SDK's own limit would drop the series of later keyrings.
+		sdkmetric.WithCardinalityLimit(0),
+	}
 
 	spellOutTargets()
 	if exporter, err := spanExporter(ctx); err != nil {

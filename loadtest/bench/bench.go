@@ -50,6 +50,7 @@ func (b *bench) scenarios() map[string]func(context.Context) error {
 		"hang":          func(ctx context.Context) error { return b.outage(ctx, fakeaws.Hang()) },
 		"throttle":      func(ctx context.Context) error { return b.outage(ctx, fakeaws.Throttle()) },
 		"throttle-half": b.throttleHalf, "slow": b.slowReplies, "dead-data": b.deadData,
+		"quota": b.quota, "no-quota": b.noQuota, "quota-restart": b.quotaRestart,
 		"memory-calls": b.memoryCalls, "memory-headers": b.memoryHeaders,
 	}
 }

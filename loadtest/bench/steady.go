@@ -16,13 +16,19 @@ func (r rows) rate(of, to rig.Kind) float64 { return r[of].PerSecond / r[to].Per
 
 func (b *bench) steady(ctx context.Context) error {
 	kinds := append([]rig.Kind{rig.Floor}, b.plugins()...)
+	if b.Last != "" {
+		kinds = append(kinds, rig.Last)
+	}
 	all, err := b.alternate(ctx, kinds, b.load(1, 0), b.load(manyCallers, 0), b.load(manyCallers, 500))
 	if err != nil {
 		return err
 	}
 	one, many, last := all[0], all[1], all[2]
-	b.atMost("envelope p50, 1 caller, x floor", one.p50(rig.Envelope, rig.Floor), 1.08)
-	b.atLeast("envelope throughput, 64 callers, x floor", many.rate(rig.Envelope, rig.Floor), 1)
+	b.atMost("envelope p50, 1 caller, x floor", one.p50(rig.Envelope, rig.Floor), 1.05)
+	b.atLeast("envelope throughput, 64 callers, x floor", many.rate(rig.Envelope, rig.Floor), 1.05)
+	if b.Last != "" {
+		b.atLeast("envelope throughput, 64 callers, x last release", many.rate(rig.Envelope, rig.Last), 1)
+	}
 	if b.Peer != "" {
 		b.atMost("direct p50, 1 caller, x peer", one.p50(rig.Direct, rig.Peer), 1)
 		b.atLeast("direct throughput, 64 callers, x peer", many.rate(rig.Direct, rig.Peer), 3)
@@ -37,9 +43,8 @@ func (b *bench) memoryBesidePeer(r rows) {
 	if r[rig.Peer].PeakMiB == 0 {
 		return
 	}
-	for _, format := range formats() {
-		b.atMost(string(format)+" peak memory, 64 callers, x peer", r[format].PeakMiB/r[rig.Peer].PeakMiB, 1.2)
-	}
+	b.atMost("envelope peak memory, 64 callers, x peer", r[rig.Envelope].PeakMiB/r[rig.Peer].PeakMiB, 1)
+	b.atMost("direct peak memory, 64 callers, x peer", r[rig.Direct].PeakMiB/r[rig.Peer].PeakMiB, 1.2)
 }
 
 func (b *bench) tracing(ctx context.Context) error {

@@ -26,20 +26,22 @@ type Kind string
 
 // The kinds. The traced ones are Envelope with an OTLP exporter.
 const (
-	Floor     Kind = "floor"
-	Envelope  Kind = "envelope"
-	Direct    Kind = "direct"
-	Peer      Kind = "peer"
+	Floor    Kind = "floor"
+	Envelope Kind = "envelope"
+	Direct   Kind = "direct"
+	Peer     Kind = "peer"
+	// Last is Envelope, by the last release.
+	Last      Kind = "last release"
 	Traced1   Kind = "traced 1%"
 	Traced100 Kind = "traced 100%"
 )
 
 // Setup is what all rigs of a run share.
 type Setup struct {
-	// Self is kms-loadtest, which serves the floor. Peer may be empty.
-	Self, Gateway, Peer string
-	API                 string
-	Latency             time.Duration
+	// Self is kms-loadtest, which serves the floor. Peer and Last may be empty.
+	Self, Gateway, Peer, Last string
+	API                       string
+	Latency                   time.Duration
 }
 
 // Rig is one plugin, its AWS, and a client.
@@ -49,7 +51,9 @@ type Rig struct {
 	Key    fakeaws.Key
 	Client *drive.Client
 
-	setup   Setup
+	setup Setup
+	// guest says that AWS is another rig's.
+	guest   bool
 	dir     string
 	sink    *httptest.Server
 	exports atomic.Int64
@@ -63,7 +67,18 @@ func New(setup Setup, kind Kind) (*Rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rig{Kind: kind, AWS: aws, Key: aws.CreateKey(fakeaws.KeySpec{}), setup: setup}
+	return prepare(&Rig{Kind: kind, AWS: aws, Key: aws.CreateKey(fakeaws.KeySpec{}), setup: setup})
+}
+
+// Beside prepares a rig on r's AWS, with a key of its own.
+func (r *Rig) Beside(kind Kind) (*Rig, error) {
+	return prepare(&Rig{Kind: kind, AWS: r.AWS, Key: r.AWS.CreateKey(fakeaws.KeySpec{}), setup: r.setup, guest: true})
+}
+
+// Calls counts the requests to KMS that are about the rig's key.
+func (r *Rig) Calls() int { return r.AWS.CallsFor(r.Key) }
+
+func prepare(r *Rig) (_ *Rig, err error) {
 	r.sink = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		n, _ := io.Copy(io.Discard, req.Body)
 		if n > 0 && req.URL.Path == "/v1/traces" {
@@ -73,7 +88,7 @@ func New(setup Setup, kind Kind) (*Rig, error) {
 	}))
 	r.dir, err = os.MkdirTemp("", "kms-loadtest")
 	if err == nil {
-		r.Client, err = drive.Dial(r.path("kms.sock"), setup.API)
+		r.Client, err = drive.Dial(r.path("kms.sock"), r.setup.API)
 	}
 	if err != nil {
 		r.Close()
@@ -102,13 +117,17 @@ func (r *Rig) command() (*exec.Cmd, error) {
 		cmd = exec.Command(r.setup.Gateway, append(flags, termination)...)
 	default:
 		config := fmt.Appendf(nil,
-			"version: 1\nstateDir: ''\nhealthAddress: %q\n"+
+			"version: 1\nstateDir: state\nhealthAddress: %q\n"+
 				"keyrings: [{listen: %q, backends: [{name: primary, aws: {key: %q}}]}]\n",
 			health, socket, r.Key.ARN)
 		if err := os.WriteFile(r.path("config.yaml"), config, 0o600); err != nil {
 			return nil, err
 		}
-		cmd = exec.Command(r.setup.Gateway, "--config="+r.path("config.yaml"), termination)
+		binary := r.setup.Gateway
+		if r.Kind == Last {
+			binary = r.setup.Last
+		}
+		cmd = exec.Command(binary, "--config="+r.path("config.yaml"), termination)
 	}
 	cmd.Env = append(r.AWS.Env(), "HOME="+r.dir)
 	if share, traced := map[Kind]string{Traced1: "0.01", Traced100: "1"}[r.Kind]; traced {
@@ -195,6 +214,8 @@ func (r *Rig) Close() {
 	}
 	r.Stop()
 	r.sink.Close()
-	r.AWS.Close()
+	if !r.guest {
+		r.AWS.Close()
+	}
 	_ = os.RemoveAll(r.dir)
 }

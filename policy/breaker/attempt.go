@@ -43,6 +43,8 @@ type request[T any] struct {
 	operation string
 	probe     bool
 	run       func(context.Context, backends.Backend) (T, error)
+	// window is that of the pace in which its present try is sent.
+	window int
 }
 
 type result[T any] struct {
@@ -66,6 +68,9 @@ func (r request[T]) attempt(ctx context.Context) (T, error) {
 		end.err = context.Canceled
 	default:
 		r.lastFailure.Store(end)
+	}
+	if isThrottled(err) || !isOutage(err) {
+		r.pacer.answered(r.window, isThrottled(err))
 	}
 	endSpan(span, end.err)
 	if report := r.options().OnAttempt; report != nil {
@@ -101,7 +106,9 @@ func (r request[T]) attemptPastBreaker(ctx context.Context) (value T, err error)
 	default:
 		done(errNotCounted)
 	}
-	if contradicts(err, ctx.Err(), health.Err) {
+	// A probe would only take a caller's turn.
+	paced := isThrottled(err) && (r.getsCallsThrough() || inBackground(ctx))
+	if !paced && contradicts(err, ctx.Err(), health.Err) {
 		r.requestProbe()
 	}
 	return value, err

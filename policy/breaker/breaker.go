@@ -62,6 +62,7 @@ func New(b backends.Backend, options Options) *Backend {
 	for _, at := range all {
 		guarded.locations = append(guarded.locations, &Location{
 			owner: guarded, backend: at, name: at.Info().Location, turns: make(chan struct{}, maxInFlight),
+			pacer: newPacer(),
 		})
 	}
 	guarded.Configure(options)
@@ -97,6 +98,7 @@ type Location struct {
 	breaker atomic.Pointer[gobreaker.TwoStepCircuitBreaker[struct{}]]
 	// turns holds a value for each call in flight.
 	turns   chan struct{}
+	pacer   *pacer
 	retries retryBudget
 	// lagging is set when it fails or another answers first, until it answers.
 	lagging atomic.Bool

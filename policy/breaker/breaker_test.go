@@ -179,7 +179,7 @@ func TestThrottlingIsNotAnOutage(t *testing.T) {
 			t.Errorf("with all throttled, 800 calls made %d attempts, and the breaker is %s", attempts, state(b))
 		}
 		fake.Set(nil)
-		if took, err := wrap(apiTimeout, b); err != nil || took != 0 {
+		if took, err := wrap(apiTimeout, b); err != nil || took > 100*time.Millisecond {
 			t.Errorf("after the throttling, a call took %v, %v", took, err)
 		}
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
@@ -13,8 +12,9 @@ import (
 
 const (
 	maxTries = 3
-	// A throttled call is tried more often, and longest while others get through.
-	minThrottledTries = 6
+	// A throttled call stands in line again, since the pace and not its tries set the load.
+	// Where most calls are throttled at any pace, it has no more tries than any other.
+	mostlyThrottled   = 0.7
 	maxThrottledTries = 20
 	// A location is getting calls through if one succeeded this recently.
 	recentSuccess = 3 * time.Second
@@ -35,7 +35,12 @@ func (r request[T]) call(ctx context.Context, onFailure func()) (value T, err er
 		return r.couldAnswerInTime(ctx) && loan.extend()
 	}
 	for try := 1; ; try++ {
-		value, err = outwait(ctx, loan.settings.AttemptTimeout, whenOverdue, r.attemptPastBreaker)
+		sent := r
+		sent.window, err = r.pacer.turn(ctx, false, r.latency())
+		if err != nil {
+			return value, r.named(err)
+		}
+		value, err = outwait(ctx, loan.settings.AttemptTimeout, whenOverdue, sent.attemptPastBreaker)
 		if err == nil {
 			loan.repay()
 			return value, nil
@@ -46,7 +51,7 @@ func (r request[T]) call(ctx context.Context, onFailure func()) (value T, err er
 		var again bool
 		switch {
 		case isThrottled(err):
-			again = r.awaitThrottledRetry(ctx, try, &loan)
+			again = try < r.throttledTries(ctx) && backOff(ctx, try)
 		case isOutage(err) && !errors.As(err, new(breakerOpenError)):
 			again = try < maxTries && ctx.Err() == nil && loan.extend() && backOff(ctx, try)
 		}
@@ -56,22 +61,14 @@ func (r request[T]) call(ctx context.Context, onFailure func()) (value T, err er
 	}
 }
 
-// awaitThrottledRetry pauses before a throttled call's next try, or reports that
-// there is none. One loan covers all of a call's tries, so the budget is a
-// number of calls that retry at once. The others wait for those to get through.
-func (l *Location) awaitThrottledRetry(ctx context.Context, try int, loan *loan) bool {
-	if try >= maxThrottledTries || (try >= minThrottledTries && !l.getsCallsThrough()) {
-		return false
+func (l *Location) throttledTries(ctx context.Context) int {
+	switch settings := l.options().Settings; {
+	case inBackground(ctx), settings.RetryTokens < settings.RetryCost:
+		return 1
+	case l.pacer.current().Endured(time.Now()) > mostlyThrottled:
+		return maxTries
 	}
-	for backOff(ctx, try) {
-		if loan.tokens.Load() > 0 || loan.extend() {
-			return true
-		}
-		if !l.getsCallsThrough() {
-			break
-		}
-	}
-	return false
+	return maxThrottledTries
 }
 
 // Probe makes one of a probe's calls, which neither the breaker nor the retry
@@ -79,13 +76,18 @@ func (l *Location) awaitThrottledRetry(ctx context.Context, try int, loan *loan)
 func Probe[T any](
 	ctx context.Context, l *Location, operation string, run func(context.Context, backends.Backend) (T, error),
 ) (T, error) {
-	r := request[T]{Location: l, operation: operation, probe: true, run: run}
 	failing := l.health.Load().Err != nil
 	ctx, cancel := context.WithTimeout(ctx, l.probeLimit(failing))
 	defer cancel()
 	whenOverdue := func() bool { return l.couldAnswerInTime(ctx) }
 	for try := 1; ; try++ {
-		value, err := outwait(ctx, l.options().AttemptTimeout, whenOverdue, r.attempt)
+		window, err := l.pacer.turn(ctx, true, 0)
+		if err != nil {
+			var none T
+			return none, err
+		}
+		sent := request[T]{Location: l, operation: operation, probe: true, run: run, window: window}
+		value, err := outwait(ctx, l.options().AttemptTimeout, whenOverdue, sent.attempt)
 		// One lost packet must not turn a healthy backend unhealthy.
 		again := isOutage(err) && !failing && try < maxTries
 		if isThrottled(err) && try < maxThrottledTries {
@@ -130,7 +132,7 @@ func (l *Location) getsCallsThrough() bool {
 // returns false if that would leave too little time for another try.
 func backOff(ctx context.Context, try int) bool {
 	limit := time.Duration(min(try, 3)) * 50 * time.Millisecond
-	d := limit/2 + rand.N(limit/2) //nolint:gosec // Jitter is no secret.
+	d := limit/2 + pause.UpTo(limit/2)
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*d {
 		return false
 	}

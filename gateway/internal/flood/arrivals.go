@@ -1,30 +1,24 @@
 package flood
 
-import "sync"
-
-// gRPC takes in a request before it tells anyone its size, and reserving the
-// largest size for each call would refuse a burst of small ones. So bytes are
-// counted as they leave the socket, and past a limit the connections that hold
-// more than their share lose their unfinished requests. Requests that arrive
-// whole are read at once, and so do not add up to a share.
-const (
-	// MaxMessage is the size of the largest request.
-	MaxMessage = 128 << 10
-
-	maxArrivingCalls = 1024
-	maxArrivingBytes = 8 << 20
-	shareOfCalls     = 16
-	shareOfBytes     = MaxMessage
-	// directReads is how many requests may be arriving with no way to give
-	// them up, which saves each a goroutine.
-	directReads = 32
+import (
+	"sync"
+	"sync/atomic"
 )
 
-// arrivals is one connection's part of Limits.arriving.
+// gRPC takes in a request before it tells anyone its size, and charging the largest size for each
+// call would refuse a burst of small ones. So bytes are charged as they leave the socket, and past
+// the share the connections that hold more than their part lose their unfinished requests.
+const (
+	partOfCalls = 8
+	partOfBytes = MaxMessage
+	// directReads is how many requests may be arriving with no way to give
+	// them up, which saves each a goroutine.
+	directReads = 64
+)
+
+// arrivals is one connection's part of Budget.arriving.
 type arrivals struct {
-	mu sync.Mutex
-	// total is set while calls is above zero.
-	total *load
+	mu    sync.Mutex
 	calls int64
 	// bytes is what was read while calls were arriving, less their requests.
 	bytes int64
@@ -32,15 +26,16 @@ type arrivals struct {
 	giveUp chan struct{}
 }
 
-func (a *arrivals) afterRead(n int) {
+func errArriving() error { return Exceeded{arrivingShare, "whose requests are still arriving"} }
+
+func (a *arrivals) afterRead(total *atomic.Int64, n int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.calls == 0 {
 		return
 	}
 	a.bytes += int64(n)
-	total := a.total.bytes.Add(int64(n))
-	if total > maxArrivingBytes && a.bytes > shareOfBytes && a.giveUp != nil {
+	if total.Add(int64(n)) > arrivingShare && a.bytes > partOfBytes && a.giveUp != nil {
 		close(a.giveUp)
 		a.giveUp = nil
 	}
@@ -52,19 +47,25 @@ type Request interface {
 	Read() (size int, err error)
 }
 
-// Receive reads a request of c, or refuses it with Exceeded. After a refusal
+// Receive reads the call's request, or refuses it with Exceeded. After a refusal
 // Read may still be running; the end of the call ends it.
-func (l *Limits) Receive(c *Caller, req Request) (size int, err error) {
-	giveUp, err := c.arrivals.begin(&l.arriving)
-	c.backlog.remove()
-	defer func() { c.arrivals.end(size) }()
-	switch {
-	case err != nil:
-		return 0, err
-	case giveUp == nil:
-		return req.Read()
+func (c *Call) Receive(req Request) (err error) {
+	var size int
+	caller := c.caller
+	giveUp, err := caller.arrivals.begin(&caller.budget.arriving)
+	if err != nil {
+		return err
 	}
-	return readUnless(giveUp, req)
+	caller.run(-1)
+	if giveUp == nil {
+		size, err = req.Read()
+	} else {
+		size, err = readUnless(giveUp, req)
+	}
+	c.size = int64(size)
+	caller.run(1)
+	caller.arrivals.end(&caller.budget.arriving, c.size)
+	return err
 }
 
 func readUnless(giveUp <-chan struct{}, req Request) (int, error) {
@@ -81,22 +82,20 @@ func readUnless(giveUp <-chan struct{}, req Request) (int, error) {
 	case r := <-done:
 		return r.size, r.err
 	case <-giveUp:
-		return 0, Exceeded{maxArrivingBytes >> 20, "MiB of requests that are still arriving"}
+		return 0, errArriving()
 	}
 }
 
-// begin counts a call, even one that it refuses. A direct read gets no channel.
-func (a *arrivals) begin(total *load) (giveUp <-chan struct{}, err error) {
+// begin counts a call. A direct read gets no channel.
+func (a *arrivals) begin(total *atomic.Int64) (giveUp <-chan struct{}, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.total = total
+	if total.Load() > arrivingShare && a.calls >= partOfCalls {
+		return nil, errArriving()
+	}
 	a.calls++
-	calls := total.calls.Add(1)
-	switch {
-	case calls <= directReads:
+	if total.Add(callCost) <= directReads*callCost {
 		return nil, nil
-	case calls > maxArrivingCalls && a.calls > shareOfCalls:
-		return nil, Exceeded{maxArrivingCalls, "calls whose requests are still arriving"}
 	}
 	if a.giveUp == nil {
 		a.giveUp = make(chan struct{})
@@ -104,13 +103,12 @@ func (a *arrivals) begin(total *load) (giveUp <-chan struct{}, err error) {
 	return a.giveUp, nil
 }
 
-func (a *arrivals) end(size int) {
+func (a *arrivals) end(total *atomic.Int64, size int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.calls--
-	a.total.calls.Add(-1)
 	// The count includes headers, and data that gRPC has dropped. The cap forgets those.
-	left := min(max(a.bytes-int64(size), 0), a.calls*MaxMessage)
-	a.total.bytes.Add(left - a.bytes)
+	left := min(max(a.bytes-size, 0), a.calls*MaxMessage)
+	total.Add(left - a.bytes - callCost)
 	a.bytes = left
 }

@@ -27,7 +27,7 @@ func (p *pipes) Accept() (net.Conn, error) {
 
 func TestWhichConnectionMakesRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := Listener(&pipes{left: MaxConnections + 3}, func() {})
+		l := Listener(&pipes{left: MaxConnections + 3}, new(Budget), func() {})
 		var all []net.Conn
 		accept := func() error {
 			time.Sleep(time.Second)
@@ -51,16 +51,16 @@ func TestWhichConnectionMakesRoom(t *testing.T) {
 				t.Fatal(err)
 			}
 			if i != 7 {
-				caller(i).Begin()
+				caller(i).Start()
 			}
 		}
-		caller(3).End()
-		caller(5).End()
+		(&Call{caller: caller(3)}).End()
+		(&Call{caller: caller(5)}).End()
 		wantClosed(7) // It never made a call.
-		caller(MaxConnections).Begin()
+		caller(MaxConnections).Start()
 		wantClosed(3) // It has been idle the longest.
-		caller(MaxConnections + 1).Begin()
-		caller(5).Begin()
+		caller(MaxConnections + 1).Start()
+		caller(5).Start()
 		if err := accept(); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("with every connection busy, a new one gave %v", err)
 		}

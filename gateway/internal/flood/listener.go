@@ -31,32 +31,19 @@ type Caller struct {
 	closed atomic.Bool
 	hungUp atomic.Pointer[time.Time]
 
-	backlog  backlog
+	budget   *Budget
 	arrivals arrivals
-	replies  replies
-	// paceTimeout is the reader's. Under load it is needed for most calls, so it is made once.
-	paceTimeout *time.Timer
+	// running counts its calls that need only CPU time, and unsent those that have ended since
+	// it was last written to. gRPC keeps each of these in memory until then.
+	running, unsent atomic.Int64
+	// caughtUp wakes a reader that is paused.
+	paused   atomic.Bool
+	caughtUp pause.Signal
 }
 
-// NewCaller returns the Caller of a connection that has just opened.
-func NewCaller(addr net.Addr) *Caller {
-	return &Caller{
-		Addr:        addr,
-		opened:      time.Now(),
-		backlog:     make(backlog, maxBacklog),
-		paceTimeout: time.NewTimer(backlogTimeout),
-		replies:     replies{sent: pause.NewSignal()},
-	}
+func newCaller(addr net.Addr, budget *Budget) *Caller {
+	return &Caller{Addr: addr, opened: time.Now(), budget: budget, caughtUp: pause.NewSignal()}
 }
-
-// Begin keeps the connection from being closed until End.
-func (c *Caller) Begin() {
-	c.calls.Add(1)
-	c.lastCall.Store(int64(time.Since(c.opened)) + 1)
-}
-
-// End undoes Begin.
-func (c *Caller) End() { c.calls.Add(-1) }
 
 // Life returns when the connection opened, whether it has ended, and when the peer hung up, if it did.
 func (c *Caller) Life() (opened time.Time, ended bool, hungUp time.Time) {
@@ -77,16 +64,17 @@ func (c *Caller) lessUseful(other *Caller) bool {
 
 type listener struct {
 	net.Listener
-	full func()
-	mu   sync.Mutex
-	open map[*conn]bool
+	budget *Budget
+	full   func()
+	mu     sync.Mutex
+	open   map[*conn]bool
 }
 
 // Listener bounds inner's connections. Past the limit it closes the idle one
 // of least use, since refusing new ones would let idlers shut everyone out. It
 // then calls full.
-func Listener(inner net.Listener, full func()) net.Listener {
-	return &listener{Listener: inner, full: full, open: map[*conn]bool{}}
+func Listener(inner net.Listener, budget *Budget, full func()) net.Listener {
+	return &listener{Listener: inner, budget: budget, full: full, open: map[*conn]bool{}}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -95,7 +83,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &conn{Conn: inner, caller: NewCaller(inner.RemoteAddr()), listener: l}
+		c := &conn{Conn: inner, caller: newCaller(inner.RemoteAddr(), l.budget), listener: l}
 		victim := l.add(c)
 		if victim != nil {
 			_ = victim.Close()
@@ -125,37 +113,30 @@ func (l *listener) add(c *conn) (victim *conn) {
 	return victim
 }
 
-// ReadBuffer is the size for a server's read buffer. A read that fills it means that more is waiting.
-const ReadBuffer = 4 << 10
-
 type conn struct {
 	net.Conn
 	caller   *Caller
 	listener *listener
-	// behind says that the last read filled the buffer.
-	behind bool
 }
 
 func (c *conn) RemoteAddr() net.Addr { return c.caller }
 
 func (c *conn) Read(p []byte) (int, error) {
-	if c.behind {
-		// Only the bytes of calls whose handlers have started are counted.
-		c.caller.awaitHandlers()
-		c.caller.replies.awaitWriter()
-	}
+	c.caller.pace()
 	n, err := c.Conn.Read(p)
-	c.caller.arrivals.afterRead(n)
+	c.caller.arrivals.afterRead(&c.caller.budget.arriving, n)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		c.caller.hungUp.Store(new(time.Now()))
 	}
-	c.behind = n >= ReadBuffer
 	return n, err
 }
 
 func (c *conn) Write(p []byte) (int, error) {
-	defer c.caller.replies.afterWrite()
-	return c.Conn.Write(p)
+	n, err := c.Conn.Write(p)
+	if c.caller.unsent.Swap(0) > mostUnsent && c.caller.paused.Load() {
+		c.caller.caughtUp.Raise()
+	}
+	return n, err
 }
 
 func (c *conn) Close() error {

@@ -62,6 +62,11 @@ type location struct {
 	// Both are replaced and never changed.
 	key, nextKey *backends.Key
 
+	// early brings the next routine probe forward, once, so that keyrings which start together drift apart.
+	early time.Duration
+	// slotsTurn says that the next routine probe unwraps the slot, and not what it wraps.
+	slotsTurn bool
+
 	// logged is the state that was last logged.
 	logged string
 }

@@ -32,6 +32,12 @@ func (k *Keyring) await(ctx context.Context, holds func(*snapshot) bool) *snapsh
 	if !holds(s) {
 		return s
 	}
+	resume, release, err := k.Wait(ctx)
+	if err != nil {
+		return s
+	}
+	defer release()
+	defer resume()
 	ctx, cancel := s.withMargin(ctx)
 	defer cancel()
 	return k.outwait(ctx, holds)
@@ -141,9 +147,15 @@ func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []by
 	wrap := func(ctx context.Context, at backends.Backend) (backends.Wrapped, error) {
 		return at.Wrap(ctx, plaintext)
 	}
+	resume, release, err := k.Wait(ctx)
+	if err != nil {
+		return Encrypted{}, err
+	}
 	callCtx, cancel := s.withMargin(ctx)
 	defer cancel()
 	wrapped, err := breaker.Do(callCtx, "wrap", breaker.Call[backends.Wrapped]{Backend: primary.backend.calls, Run: wrap})
+	resume()
+	release()
 	if err != nil {
 		return Encrypted{}, err
 	}

@@ -18,6 +18,9 @@ type Options struct {
 	OnChange func()
 	// IsTrial reports whether a call is a tool's, whose data may never have been stored.
 	IsTrial func(context.Context) bool
+	// Wait is told of a call that is about to wait, and may refuse it.
+	// resume is called when the call goes on, and release once nothing holds the request.
+	Wait func(context.Context) (resume, release func(), err error)
 	// StateDir and KeyCacheDir are optional. Socket keeps keyrings apart in them.
 	StateDir, KeyCacheDir, Socket string
 	// StateDirIsDefault lets the keyring do without one that it cannot write.

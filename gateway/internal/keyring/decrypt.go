@@ -14,15 +14,12 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
 const (
-	// maxOpeningBytes bounds the headers that backends are being asked for.
-	// Each counts with its copies, and openingBytes for its goroutines.
-	maxOpeningBytes = 16 << 20
-	openingBytes    = 16 << 10
 	// handoverMargin lets the cause of a shared call reach the caller who began it.
-	handoverMargin = 20 * time.Millisecond
+	handoverMargin = 80 * time.Millisecond
 	// Peers' headers get this share of a key service's quota.
 	peerCallsPerSecond = 1
 	peerCallBurst      = 32
@@ -92,12 +89,6 @@ func (k *Keyring) cachedKey(s *snapshot, header []byte) *envelope.Key {
 	return k.index.find(string(header)).openKey()
 }
 
-// IsCached reports whether Decrypt would need no backend for stored.
-func (k *Keyring) IsCached(stored backends.Stored) bool {
-	sealed, err := envelope.Split(stored.Ciphertext, stored.Annotations, stored.V1)
-	return err == nil && k.cachedKey(k.snapshot.Load(), sealed.Header) != nil
-}
-
 // use notes that data needs e, which may be nil.
 func (k *Keyring) use(e *entry) {
 	if e == nil {
@@ -142,20 +133,21 @@ func (k *Keyring) fetchKey(ctx context.Context, s *snapshot, header *envelope.He
 }
 
 func (k *Keyring) awaitOpening(ctx context.Context, s *snapshot, header *envelope.Header) (*envelope.Key, error) {
-	room := int64(openingBytes + 3*len(header.Bytes()))
-	if err := k.openingRoom.Acquire(ctx, room); err != nil {
-		return nil, notOpenedInTime(err)
+	resume, release, err := k.Wait(ctx)
+	if err != nil {
+		return nil, err
 	}
+	defer resume()
 	o, q := k.joinOpening(header)
 	if q == nil {
-		k.openingRoom.Release(room)
+		defer release()
 	} else {
 		// The call outlasts a first caller who leaves, or who is in a hurry.
 		deadline, _ := ctx.Deadline()
-		limit := max(time.Until(deadline)-handoverMargin, s.AttemptTimeout*7/5)
+		limit := max(time.Until(deadline)-handoverMargin, s.AttemptTimeout*13/10)
 		shared, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 		go func() {
-			defer k.openingRoom.Release(room)
+			defer release()
 			defer cancel()
 			k.endOpening(shared, o, *q, q.askForCaller(shared, s.paths))
 		}()
@@ -235,6 +227,12 @@ func (k *Keyring) fallBack(e *entry) {
 }
 
 func (k *Keyring) decryptLegacy(ctx context.Context, s *snapshot, stored backends.Stored) ([]byte, error) {
+	resume, release, err := k.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	defer resume()
 	q := question{stored: stored}
 	item := q.item()
 	k.mu.Lock()
@@ -310,7 +308,7 @@ func (k *Keyring) OpenPeerHeader(ctx context.Context, raw []byte) error {
 	}
 	ctx, cancel := s.withMargin(ctx)
 	defer cancel()
-	a := question{header: header}.ask(ctx, s.live)
+	a := question{header: header}.ask(breaker.InBackground(ctx), s.live)
 	if a.err != nil {
 		return a.err
 	}

@@ -84,7 +84,7 @@ func TestARestartRemembersWhatHasOpened(t *testing.T) {
 		before := b.Unwraps.Load()
 		n := h.restart(over(b))
 		advance(time.Second)
-		if calls := b.Unwraps.Load() - before; calls > asksPerSecond+10 {
+		if calls := b.Unwraps.Load() - before; calls > 110 {
 			t.Errorf("%d calls in the first second", calls)
 		}
 		b.Set(outage())

@@ -95,6 +95,7 @@ func launch(t *testing.T, cfg Config) *node { return launchWith(t, cfg, Options{
 
 func launchWith(t *testing.T, cfg Config, options Options) *node {
 	n := &node{t: t, endangered: map[Danger]int{}, ended: make(chan error, 1)}
+	options.Wait = func(context.Context) (func(), func(), error) { return func() {}, func() {}, nil }
 	options.IsTrial = func(context.Context) bool { return false }
 	cfg.Observer = n
 	options.Log, options.Tracer, options.OnChange = slog.New(slog.DiscardHandler), noop.Tracer{}, func() {}

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
@@ -27,12 +26,10 @@ const idle = 24 * time.Hour
 type Keyring struct {
 	Options
 	// snapshot and index are all that a call reads while it needs no backend.
-	snapshot atomic.Pointer[snapshot]
-	index    index
-	repeats  *repeats.Filter
-	// openingRoom bounds the memory of openings, which may outlive their callers.
-	openingRoom *semaphore.Weighted
-	peerCalls   *rate.Limiter
+	snapshot  atomic.Pointer[snapshot]
+	index     index
+	repeats   *repeats.Filter
+	peerCalls *rate.Limiter
 
 	// started is closed once the directories are read.
 	started chan struct{}
@@ -58,9 +55,8 @@ type Keyring struct {
 func New(cfg Config, options Options) *Keyring {
 	k := &Keyring{
 		Options: options, repeats: repeats.New(time.Minute),
-		openingRoom: semaphore.NewWeighted(maxOpeningBytes),
-		peerCalls:   rate.NewLimiter(peerCallsPerSecond, peerCallBurst),
-		started:     make(chan struct{}), wake: pause.NewSignal(), rowsWake: pause.NewSignal(),
+		peerCalls: rate.NewLimiter(peerCallsPerSecond, peerCallBurst),
+		started:   make(chan struct{}), wake: pause.NewSignal(), rowsWake: pause.NewSignal(),
 		lineup: newLineup(cfg, nil), rows: rows{groups: map[string]*group{}},
 		unreadable: newUnreadable(), openings: map[string]*opening{}, disk: newDisk(options),
 	}

@@ -1,6 +1,7 @@
 package keyring
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 	"github.com/kmsgateway/kms-gateway/policy"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
@@ -32,6 +34,8 @@ type probe struct {
 	draft     *draft
 	// slot is reopened, if it is set.
 	slot *ownSlot
+	// known, if set, is a key whose round trip is left out, since slot shows that it unwraps.
+	known *backends.Key
 }
 
 // findings are a probe's results.
@@ -92,11 +96,14 @@ func (k *Keyring) nextProbe(b *backend, l *location, abort context.CancelFunc) (
 	}
 	gap := l.Health().ProbeGap(k.ProbeInterval)
 	unconfirmed := l.nextKey != nil || (b.slot != nil && b.slot.disowned == 1)
+	routine := false
 	switch {
 	case slotWanted && !d.asked[l]:
 		gap = 0
 	case l.requested.Load(), l.Health().Err == nil && (slotWanted || unconfirmed):
 		gap = min(gap, minProbeGap)
+	case l.Health().Err == nil:
+		routine, gap = l.Health().Probed(), gap-l.early
 	}
 	if wait := time.Until(l.probeBegan.Add(gap)); wait > 0 {
 		return nil, wait
@@ -107,6 +114,19 @@ func (k *Keyring) nextProbe(b *backend, l *location, abort context.CancelFunc) (
 	p := &probe{
 		member: m, location: l, settings: k.Settings, began: l.probeBegan,
 		plaintext: readpath.ProbeText(), draft: d, slot: b.slot,
+	}
+	l.early = 0
+	if !routine {
+		l.early = k.ProbeInterval - pause.UpTo(k.ProbeInterval)
+	}
+	// Two calls show a revocation. So routine probes take turns at the third, while that still renews the lease in time.
+	if routine && d == nil && b.slot != nil && b.slot.proven && b.slot.failure == nil && 6*k.ProbeInterval <= k.OutageLease {
+		l.slotsTurn = !l.slotsTurn
+		if l.slotsTurn {
+			p.known = l.key
+		} else {
+			p.slot = nil
+		}
 	}
 	if d != nil {
 		d.asked[l] = true
@@ -127,6 +147,7 @@ func (k *Keyring) runProbe(ctx context.Context, p *probe) {
 
 	found := k.examine(ctx, p)
 	if suspected := k.judge(ctx, p, found); suspected {
+		p.known = nil
 		found = findings{err: p.refreshCredentials(ctx)}
 		if found.err == nil {
 			found = k.examine(ctx, p)
@@ -146,6 +167,12 @@ func (p *probe) refreshCredentials(ctx context.Context) error {
 	return p.location.Backend().Refresh(ctx)
 }
 
+// isUnder allows for a service that tells the version only when it unwraps.
+func isUnder(wrapped backends.Wrapped, key backends.Key) bool {
+	wrapped.Key.Version = cmp.Or(wrapped.Key.Version, key.Version)
+	return wrapped.Key == key
+}
+
 // examine makes a round trip and reopens the backend's slot, side by side.
 func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 	var found findings
@@ -159,6 +186,13 @@ func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 		})
 	}
 	found.wrapped, found.err = readpath.Wrap(ctx, p.location.Location, p.plaintext)
+	if found.err == nil && p.known != nil && isUnder(found.wrapped, *p.known) {
+		reopening.Wait()
+		if found.slotErr == nil {
+			found.wrapped.Key = *p.known
+			return found
+		}
+	}
 	if found.err == nil {
 		k.noteAnswer(p)
 		found.wrapped, found.err = readpath.Prove(ctx, p.location.Location, found.wrapped, p.plaintext)

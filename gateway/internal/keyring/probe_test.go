@@ -125,3 +125,39 @@ func TestReplicas(t *testing.T) {
 		given(denial(), nil, Locked)
 	})
 }
+
+func TestEachRoutineProbeNoticesARevocation(t *testing.T) {
+	for _, operation := range []string{"wrap", "unwrap"} {
+		for probes := range 4 {
+			synctest.Test(t, func(t *testing.T) {
+				b := fakes("a")[0]
+				n := start(t, over(b))
+				advance(time.Duration(probes) * 30 * time.Second)
+				b.Set(fakebackend.Only(operation, denial()))
+				advance(30 * time.Second)
+				n.wantPhase(Locked)
+				advance(15 * time.Second)
+				if _, exit := n.Denial(15 * time.Second); exit == nil {
+					t.Errorf("no exit 45 s after %s was denied", operation)
+				}
+			})
+		}
+	}
+}
+
+func TestKeyringsThatStartTogetherProbeApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := fakes("a")[0]
+		for range 256 {
+			launch(t, over(b))
+		}
+		advance(time.Minute)
+		for range 30 {
+			before := b.Wraps.Load()
+			advance(time.Second)
+			if probes := b.Wraps.Load() - before; probes > 40 {
+				t.Fatalf("%d probes in one second", probes)
+			}
+		}
+	})
+}

@@ -67,7 +67,8 @@ func (k *Keyring) Prepare(ctx context.Context, cfg Config) (*Reload, error) {
 	if err := checkNothingStrands(ctx, next, atRisk); err != nil {
 		return nil, err
 	}
-	if running = k.snapshot.Load(); running.phase.writes() {
+	running = k.snapshot.Load()
+	if running.phase.writes() {
 		if err := checkServes(running, next, maps.Collect(byBackend(trials))); err != nil {
 			return nil, fmt.Errorf("it cannot serve, and the running keyring can: %w", err)
 		}
@@ -122,7 +123,8 @@ func checkExitIsChosen(running, next lineup) error {
 	writers := slices.DeleteFunc(slices.Clone(next.members), not(member.probed))
 	for _, m := range writers {
 		wasFailover := slices.ContainsFunc(running.members, func(former member) bool {
-			same := former.backend == m.backend || former.Name == m.Name
+			_, kept := running.memberOf(m.backend)
+			same := former.backend == m.backend || (!kept && former.Name == m.Name)
 			return same && former.OnAccessDenied == policy.Failover
 		})
 		if wasFailover && m.Defaulted && m.OnAccessDenied == policy.Exit && len(writers) > 1 {
@@ -201,7 +203,9 @@ func (r *Reload) Commit() {
 
 // Await returns once the committed Config has the KEK that can be had soon.
 func (r *Reload) Await(ctx context.Context) {
-	r.keyring.await(ctx, func(s *snapshot) bool { return s.drafting || s.phase == Starting })
+	ctx, cancel := context.WithTimeout(ctx, answeringLimit)
+	defer cancel()
+	r.keyring.outwait(ctx, func(s *snapshot) bool { return s.drafting || s.phase == Starting })
 }
 
 // noteConfig records that k.lineup is in force. k.mu is held.

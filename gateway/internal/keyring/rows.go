@@ -14,6 +14,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/store"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 )
 
@@ -168,6 +169,7 @@ func (k *Keyring) add(e *entry, row table.Row, slots []envelope.Slot) *entry {
 	if known := k.index.find(e.id); known != nil {
 		return known
 	}
+	row.Jitter = pause.UpTo(table.MaxJitter)
 	e.row.Store(&row)
 	k.index.entries.Store(e.id, e)
 	k.index.touch(e)

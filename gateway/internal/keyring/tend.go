@@ -9,23 +9,17 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
-	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/table"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
-	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
-const (
-	// Work in the background takes at most this much of a key service's quota.
-	asksPerSecond = 100
-	asksAtOnce    = 8
-)
+// asksAtOnce is for work in the background, whose rate each backend sets.
+const asksAtOnce = 8
 
 // tendRows gives each row its Tick, and carries out the effects that need a backend.
 func (k *Keyring) tendRows(ctx context.Context) {
-	pace := rate.NewLimiter(asksPerSecond, 1)
 	for ctx.Err() == nil {
 		due, next := k.dueRows()
 		var errands errgroup.Group
@@ -34,7 +28,7 @@ func (k *Keyring) tendRows(ctx context.Context) {
 			k.mu.Lock()
 			effects := k.tell(e, table.Event{Kind: table.Tick})
 			k.mu.Unlock()
-			if effects.Has(table.Ask|table.Rewrap) && pace.Wait(ctx) == nil {
+			if effects.Has(table.Ask|table.Rewrap) && ctx.Err() == nil {
 				errands.Go(func() error {
 					k.runErrand(ctx, e, effects)
 					return nil
@@ -43,7 +37,8 @@ func (k *Keyring) tendRows(ctx context.Context) {
 		}
 		_ = errands.Wait() // None returns an error.
 		if len(due) == 0 {
-			k.rowsWake.Wait(ctx, time.Until(next))
+			// Each look reads the whole table, so rows that are due within a second share one.
+			k.rowsWake.Wait(ctx, max(time.Until(next), time.Second))
 		}
 	}
 }
@@ -75,18 +70,15 @@ func (k *Keyring) runErrand(ctx context.Context, e *entry, effects table.Effects
 	k.mu.Lock()
 	q := e.question()
 	k.mu.Unlock()
-	a := q.ask(callCtx, s.live)
+	a := q.ask(breaker.InBackground(callCtx), s.live)
 	clear(a.Plaintext)
 	if ctx.Err() != nil {
 		return
 	}
 	k.mu.Lock()
+	defer k.mu.Unlock()
 	if k.hear(e, a).Has(table.List) {
 		k.unreadable.note(q.item(), keyName(q.slots()), a.err)
-	}
-	k.mu.Unlock()
-	if a.err != nil && backends.AsError(a.err).Throttled {
-		pause.For(ctx, time.Second)
 	}
 }
 

@@ -129,6 +129,7 @@ func TestRepliesNearTheDeadline(t *testing.T) {
 		if failed := n.readAll(stored[:20]); failed > 0 {
 			t.Errorf("%d reads failed at the start", failed)
 		}
+		synctest.Wait() // The first probe has its answer at this very time.
 		for _, s := range stored[20:] {
 			n.mustRead(s, n.write())
 			n.wantPhase(Serving)

@@ -90,9 +90,9 @@ func TestTenThousandKEKsRideOutAnOutage(t *testing.T) {
 	})
 }
 
-// docs/reference/keyring.md has these figures.
+// An idle gateway makes four calls a minute, and one an hour, less its jitter, for each further KEK.
 func TestCallsADay(t *testing.T) {
-	for keks, want := range map[int]int64{1: 8640, 1000: 32616} {
+	for keks, want := range map[int]int64{1: 5760, 1000: 30750} {
 		synctest.Test(t, func(t *testing.T) {
 			b := fakes("a")[0]
 			n := start(t, over(b))
@@ -102,7 +102,7 @@ func TestCallsADay(t *testing.T) {
 			advance(15*time.Minute + time.Second)
 			before := b.Wraps.Load() + b.Unwraps.Load()
 			advance(24 * time.Hour)
-			if got := b.Wraps.Load() + b.Unwraps.Load() - before; got != want {
+			if got := b.Wraps.Load() + b.Unwraps.Load() - before; got < want*99/100 || got > want+(want-5760)/100 {
 				t.Errorf("%d KEKs cost %d calls, want %d", keks, got, want)
 			}
 		})

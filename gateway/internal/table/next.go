@@ -5,6 +5,8 @@ import "time"
 const (
 	// RetryAfter follows an outage.
 	RetryAfter = time.Minute
+	// MaxJitter is the most that a row's Jitter may be.
+	MaxJitter = 5 * time.Minute
 	// confirmAfter follows a first refusal, which may be a permission in flux.
 	confirmAfter = 10 * time.Second
 	// rescueLinger is how long a fresh API server must do without a rescued KEK.
@@ -80,7 +82,12 @@ func (s *step) unretire() {
 
 // dueIn never waits so long that a short lease could end unnoticed.
 func (s *step) dueIn(wait time.Duration) {
-	s.Due = s.now.Add(min(wait, RenewAfter(s.Reach.Lease)/2))
+	s.Due = s.now.Add(s.jittered(min(wait, RenewAfter(s.Reach.Lease)/2)))
+}
+
+// jittered takes as much off each hour of a wait as Jitter says.
+func (s *step) jittered(wait time.Duration) time.Duration {
+	return wait - time.Duration(float64(wait)*s.Jitter.Hours())
 }
 
 func (s *step) revoked() bool { return s.Reach.Locked || s.Reach.Live == Refusing }
@@ -126,7 +133,7 @@ func (s *step) opened(event Event) {
 		s.dueIn(RetryAfter)
 	default:
 		s.Secret, s.Recalled = event.Secret, false
-		s.Opened, s.Due = s.now, s.now.Add(RenewAfter(s.Reach.Lease))
+		s.Opened, s.Due = s.now, s.now.Add(s.jittered(RenewAfter(s.Reach.Lease)))
 		s.effects |= Cache
 	}
 }
@@ -152,7 +159,7 @@ func (s *step) refused(kind Kind) {
 		s.drop(0)
 	}
 	if s.RefusedSince.IsZero() {
-		s.RefusedSince = s.now
+		s.RefusedSince, s.Listed = s.now, false
 		s.dueIn(confirmAfter)
 	} else {
 		s.refusedAgain(kind)
@@ -175,10 +182,11 @@ func (s *step) refusedAgain(kind Kind) {
 		s.drop(ReportRevoked)
 	case !s.now.Before(s.LeaseEnds()):
 		s.drop(ReportExpired)
-	case s.Secret != nil && lasted < 2*confirmAfter:
+	case s.Secret != nil && !s.Listed:
 		// This may be the last copy, so it serves out its lease.
 		s.effects |= ReportUnrecognised
 	}
+	s.Listed = true
 }
 
 func (s *step) rescued() {

@@ -21,6 +21,8 @@ type Row struct {
 	// Peer says that only another node has shown the header, and no data has needed it.
 	Peer  bool
 	Reach Reach
+	// Jitter brings its renewal and its retries forward, so that nodes which start together do not ask together.
+	Jitter time.Duration
 
 	// Opened is when a backend last opened it. The lease runs from then.
 	Opened time.Time
@@ -28,6 +30,8 @@ type Row struct {
 	Due time.Time
 	// RefusedSince is zero unless its backends turned it down when they were last asked.
 	RefusedSince time.Time
+	// Listed says that they have done so twice.
+	Listed bool
 	// RetiredAt is zero unless only retired backends open it. It is also when it was last needed.
 	RetiredAt time.Time
 	Rescue    Rescue

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,16 +17,16 @@ import (
 // Status is a keyring's state. admin.proto explains the fields.
 type Status = *adminpb.GetStatusResponse
 
-// Fault says what is wrong with a keyring, or is nil.
-func Fault(s Status) error {
-	faults := s.Faults()
-	if len(faults) == 0 {
-		return nil
+// WritesWhole fails unless a keyring serves, with a slot for every writing backend.
+func WritesWhole(s Status) error {
+	switch {
+	case s.GetError() != "":
+		return fmt.Errorf("the gateway on %s cannot serve: %s", s.GetListen(), s.GetError())
+	case s.GetSlots() < s.GetConfiguredSlots():
+		return fmt.Errorf("the gateway on %s writes under %d of %d slots; mend the backend that has none",
+			s.GetListen(), s.GetSlots(), s.GetConfiguredSlots())
 	}
-	if s.GetError() != "" {
-		faults[0] += ": " + s.GetError()
-	}
-	return fmt.Errorf(`the gateway on %s: %s; see "kms-gatewayctl status"`, s.GetListen(), strings.Join(faults, "; "))
+	return nil
 }
 
 // GetStatus describes the keyring behind socket.

@@ -91,8 +91,8 @@ func (r *report) socketFree(ctx context.Context, socket string, timeout time.Dur
 	case err != nil:
 		r.warn("socket", socket, "is in use by another plugin, or by a gateway that does not admit this user",
 			"stop that process before the gateway starts")
-	case admin.Fault(status) != nil:
-		r.warn("socket", socket, admin.Fault(status).Error(), `see "kms-gatewayctl status"`)
+	case len(status.Faults()) > 0:
+		r.warn("socket", socket, strings.Join(status.Faults(), "; "), `see "kms-gatewayctl status"`)
 	default:
 		r.ok("socket", socket, "is held by a running gateway, with key_id "+status.GetKeyId())
 	}

@@ -153,7 +153,7 @@ func awaitSlots(ctx context.Context, socket string) (admin.Status, error) {
 	giveUp := time.Now().Add(slotWait)
 	for {
 		status, err := admin.GetStatus(ctx, socket)
-		if err != nil || admin.Fault(status) == nil {
+		if err != nil || admin.WritesWhole(status) == nil {
 			return status, err
 		}
 		if time.Now().After(giveUp) || !pause.For(ctx, slotPoll) {

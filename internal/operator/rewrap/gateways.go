@@ -35,7 +35,7 @@ func fullKeyID(ctx context.Context, socket string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf(`%w (--socket "" checks no gateway)`, err)
 	}
-	if err := admin.Fault(s); err != nil {
+	if err := admin.WritesWhole(s); err != nil {
 		return "", fmt.Errorf("a write now could lower an object's protection: %w", err)
 	}
 	return s.GetKeyId(), nil

@@ -2,6 +2,7 @@ package fakeaws
 
 import (
 	"net/http"
+	"path"
 	"slices"
 )
 
@@ -69,4 +70,21 @@ func (s *Server) record(op Op, region string, header http.Header) {
 		s.calls[callScope{op, region}]++
 	}
 	s.headers[op] = header
+}
+
+// CallsFor counts the requests that named a key by its id or ARN, or held a ciphertext of it.
+func (s *Server) CallsFor(key Key) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.callsByKey[key.ID]
+}
+
+func (s *Server) recordKey(in kmsRequest) {
+	id := path.Base(in.KeyID)
+	if len(in.CiphertextBlob) >= headerSize {
+		id = string(in.CiphertextBlob[1 : 1+idSize])
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.callsByKey[id]++
 }

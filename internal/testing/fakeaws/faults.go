@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/testing/share"
 )
@@ -19,6 +21,7 @@ type Fault struct {
 	// only and share, if set, narrow down the requests that it strikes.
 	only  Op
 	share *share.Share
+	quota *rate.Limiter
 	delay time.Duration
 }
 
@@ -89,6 +92,12 @@ func (f Fault) ForShare(part float64, seed uint64) Fault {
 	return f
 }
 
+// PastQuota spares the requests that a token bucket has room for. It holds one second's worth.
+func (f Fault) PastQuota(perSecond int) Fault {
+	f.quota = rate.NewLimiter(rate.Limit(perSecond), perSecond)
+	return f
+}
+
 // After delays the answer to each request that the fault strikes.
 func (f Fault) After(delay time.Duration) Fault {
 	f.delay = delay
@@ -96,7 +105,7 @@ func (f Fault) After(delay time.Duration) Fault {
 }
 
 func (f Fault) strikes(op Op) bool {
-	if f.only != "" && f.only != op {
+	if (f.only != "" && f.only != op) || (f.quota != nil && f.quota.Allow()) {
 		return false
 	}
 	return f.share.Picks()

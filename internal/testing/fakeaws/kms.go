@@ -1,6 +1,7 @@
 package fakeaws
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"io"
@@ -41,6 +42,9 @@ func (s *Server) serveKMS(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxRequest))
 	op := Op("kms:" + strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "TrentService."))
 	_, region := credentialScope(r)
+	var in kmsRequest
+	err = cmp.Or(err, json.Unmarshal(body, &in))
+	s.recordKey(in)
 	fault, ok := s.admit(w, r, KMS, op, region)
 	if !ok {
 		return
@@ -49,14 +53,11 @@ func (s *Server) serveKMS(w http.ResponseWriter, r *http.Request) {
 	if latency > 0 && !pause.For(r.Context(), latency) {
 		return
 	}
-	var (
-		in  kmsRequest
-		out kmsReply
-	)
+	var out kmsReply
 	who, refusal := s.authenticate(r, KMS)
 	switch {
 	case refusal != nil:
-	case err != nil || json.Unmarshal(body, &in) != nil:
+	case err != nil:
 		refusal = refuse("SerializationException", "The request is not valid JSON.")
 	case fault.kind == denial:
 		refusal = who.denial("AccessDeniedException", op, in.KeyID)

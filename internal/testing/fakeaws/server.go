@@ -81,6 +81,7 @@ type Server struct {
 	faultChanged chan struct{}
 	latencies    map[string]time.Duration
 	calls        map[callScope]int
+	callsByKey   map[string]int
 	headers      map[Op]http.Header
 	sessionNames []string
 
@@ -94,7 +95,7 @@ func New(opts Options) (*Server, error) {
 		grants: map[string]grant{}, tokens: map[string]string{}, denied: map[permission]bool{}, ttl: time.Hour,
 		instance: instance{role: NodeRole, region: Region, token: randomHex(16)},
 		faults:   map[faultScope]Fault{}, faultChanged: make(chan struct{}),
-		calls: map[callScope]int{}, headers: map[Op]http.Header{},
+		calls: map[callScope]int{}, callsByKey: map[string]int{}, headers: map[Op]http.Header{},
 		latencies: map[string]time.Duration{AnyRegion: opts.Latency},
 	}
 	if opts.TLS {
