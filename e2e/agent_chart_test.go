@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

@@ -13,8 +13,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
-	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
-	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

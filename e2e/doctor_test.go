@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -22,11 +22,11 @@ func wantDiagnosis(t *testing.T, env, args []string, check string, words ...stri
 	t.Helper()
 	p := runCtl(t, env, min(len(check), 1),
 		append([]string{"doctor", "--output=json", "--timeout=" + testbed.Patience.String()}, args...)...)
-	var report struct{ Findings []finding.Finding }
+	var report struct{ Findings []verdict.Finding }
 	testbed.Must(t, json.Unmarshal([]byte(p.Stdout()), &report))
 	var failed []string
 	for _, f := range report.Findings {
-		if f.Result == finding.Fail {
+		if f.Result == verdict.Fail {
 			failed = append(failed, f.Check)
 		}
 	}

@@ -25,7 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

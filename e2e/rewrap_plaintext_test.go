@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

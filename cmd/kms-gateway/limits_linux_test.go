@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,6 +28,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
+	"github.com/kmsgateway/kms-gateway/internal/testing/otherwriter"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -189,7 +192,7 @@ func decrypting(t *testing.T, client *testbed.Client, sealed testbed.Sealed, pad
 }
 
 func TestLimitsOnWorkInFlight(t *testing.T) {
-	const limit, connections, each = 1280, 5, 1000
+	const least, limit, connections, each = 1024, 1280, 5, 1000
 	c := newCloud(t)
 	n, uncached, _ := c.afterRestart()
 	c.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.Hang())
@@ -198,11 +201,11 @@ func TestLimitsOnWorkInFlight(t *testing.T) {
 		calls.start(each, decrypting(t, testbed.Dial(t, n.Socket), uncached, ""))
 	}
 	n.Await("refuses the rest while KMS hangs", calls.hasRefused(connections*each-limit))
-	wantRefusal(t, n.Opens(uncached), codes.ResourceExhausted, "1280 calls in flight")
+	wantRefusal(t, n.Opens(uncached), codes.ResourceExhausted, "that wait for a backend")
 	c.ClearFaults()
-	calls.wantServed(t, limit)
+	calls.wantServed(t, least)
 	const byOpens = 2
-	testbed.Must(t, n.Gauge(connections*each-limit+byOpens, "kms_gateway_request_duration_seconds", "result=busy"))
+	testbed.Must(t, n.Gauge(float64(calls.refused.Load()+byOpens), "kms_gateway_request_duration_seconds", "result=busy"))
 	testbed.Must(t, n.Opens(uncached))
 }
 
@@ -225,16 +228,28 @@ func TestLimitsUnderAFloodOfCalls(t *testing.T) {
 		// mayWait is how many calls the limits can hold.
 		mayWait int
 	}{
-		{"large envelope", false, 16, 127 << 10, 64},
-		{"large direct", true, 16, 127 << 10, 64},
+		{"large envelope", false, 16, 127 << 10, 80},
+		{"large direct", true, 16, 127 << 10, 80},
+		{"many small envelope", false, 1024, 0, 1280},
 		{"small envelope", false, small, 0, 1280},
 		{"small direct", true, small, 0, 1280},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			c := newCloud(t)
 			n, sealed, direct := c.afterRestart()
+			// A call under a KEK of its own cannot share another's opening.
+			others, err := otherwriter.New(c.Server, c.key, kmsclient.Sealed{
+				Ciphertext: sealed.V2.GetCiphertext(), Annotations: sealed.V2.GetAnnotations(),
+			}, false)
+			testbed.Must(t, err)
 			if tc.direct {
 				sealed = direct
+			}
+			values := slices.Repeat([]testbed.Sealed{sealed}, 16*connections)
+			for i := 0; i < len(values) && !tc.direct; i++ {
+				own, err := others.Encrypt(t.Context(), []byte(seed))
+				testbed.Must(t, err)
+				values[i].V2 = &kmsv2.EncryptResponse{Ciphertext: own.Ciphertext, KeyId: own.KeyID, Annotations: own.Annotations}
 			}
 			cached := n.Seal()
 			c.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.Hang())
@@ -254,8 +269,11 @@ func TestLimitsUnderAFloodOfCalls(t *testing.T) {
 				}
 			})
 			padding := strings.Repeat("x", tc.padding)
-			for range connections {
-				flood.start(tc.each, decrypting(t, testbed.Dial(t, n.Socket), sealed, padding))
+			for some := range slices.Chunk(values, 16) {
+				client := testbed.Dial(t, n.Socket)
+				for _, value := range some {
+					flood.start(tc.each/16, decrypting(t, client, value, padding))
+				}
 			}
 			n.Await("refuses the excess", flood.hasRefused(connections*tc.each-tc.mayWait))
 			endFlood()
@@ -280,7 +298,7 @@ func wantAdminAnswer(t *testing.T, n *testbed.Node) {
 }
 
 func TestLimitsOnCallsThatSendNoRequest(t *testing.T) {
-	const connections, each, mayWait = 16, 1000, 1024 + 16*16
+	const connections, each, mayWait = 16, 1000, 1024 + 16*8
 	n, uncached, _ := newCloud(t).afterRestart()
 	ctx, hangUp := context.WithCancel(t.Context())
 	var silent crowd
@@ -329,4 +347,59 @@ func TestLimitsUnderAFloodOfIdleConnections(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// manyKeyrings starts a gateway whose keyrings each have a key of their own, the first one in otherRegion.
+func (c *cloud) manyKeyrings(count int) (g *testbed.Gateway, sockets []string) {
+	dir := filepath.Dir(testbed.SocketPath(c.t))
+	config := []byte("version: 1\nstateDir: ''\nkeyrings:\n")
+	for i := range count {
+		region := map[bool]string{true: otherRegion, false: fakeaws.Region}[i == 0]
+		sockets = append(sockets, filepath.Join(dir, strconv.Itoa(i)))
+		config = fmt.Appendf(config, "  - {listen: %q, format: direct, attemptTimeout: 5m, backends: [{name: a, aws: {key: %q}}]}\n",
+			sockets[i], c.CreateKey(fakeaws.KeySpec{Region: region}).ARN)
+	}
+	args := []string{"--config=" + testbed.WriteFile(c.t, "config.yaml", config)}
+	return testbed.StartGateway(c.t, testbed.Options{NoListen: true, Env: c.Env(), Args: args}), sockets
+}
+
+func TestLimitsKeepAHungKeyringFromTheOthers(t *testing.T) {
+	c := newCloud(t)
+	g, sockets := c.manyKeyrings(2)
+	g.CapMemory()
+	g.Await("is healthy", g.Healthy)
+	c.SetFault(fakeaws.KMS, otherRegion, fakeaws.Hang())
+	var flood, good crowd
+	for range 8 {
+		client := testbed.Dial(t, sockets[0])
+		flood.start(1000, func() error { return client.RoundTrip(t.Context()) })
+	}
+	g.Await("refuses the excess", flood.hasRefused(8*1000-1280))
+	other := testbed.Dial(t, sockets[1])
+	good.start(180, func() error { return other.RoundTrip(t.Context()) })
+	good.wantServed(t, 180)
+	c.ClearFaults()
+	flood.wantServed(t, 1)
+}
+
+func TestLimitsOnKeyrings(t *testing.T) {
+	c := newCloud(t)
+	tooMany, _ := c.manyKeyrings(257)
+	tooMany.WantExit(78)
+	testbed.Must(t, testbed.Mentions(tooMany.Output(), "at most 256 keyrings"))
+
+	g, sockets := c.manyKeyrings(256)
+	g.Await("is healthy", g.Healthy)
+	for _, socket := range sockets {
+		testbed.Must(t, testbed.Dial(t, socket).RoundTrip(t.Context()))
+	}
+	testbed.Must(t, g.Gauge(256, "kms_gateway_keyring_phase", "phase=serving"))
+	if _, text, _ := testbed.Get(g.Health, "/metrics"); strings.Contains(text, "otel_metric_overflow") {
+		t.Error("a metric has lost series")
+	}
+	const period = 30 * time.Second
+	before := g.Metrics().Sum("process_cpu_seconds_total")
+	time.Sleep(period)
+	share := (g.Metrics().Sum("process_cpu_seconds_total") - before) / period.Seconds()
+	t.Logf("idle, with one scrape: %.1f%% of a core, and %.0f MiB", 100*share, g.MemoryMiB("VmRSS"))
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/agent"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/agent"
 )
 
 func agentCommand() *cobra.Command {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
-	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
-	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
-	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 )
 
 const foundPrefixUsage = "the API server's --etcd-prefix; by default it is found from the data"

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
-	"github.com/kmsgateway/kms-gateway/internal/operator/kube"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )

@@ -8,11 +8,11 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/operator/audit"
-	"github.com/kmsgateway/kms-gateway/internal/operator/doctor"
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
-	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
-	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/check/doctor"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 func doctorCommand() *cobra.Command {
@@ -84,9 +84,9 @@ const doctorSample = 20
 
 func checkStoredData(
 	cmd *cobra.Command, o doctor.Options, from *sourceFlags, prefix stored.Prefix,
-) ([]finding.Finding, error) {
+) ([]verdict.Finding, error) {
 	if !from.given() {
-		return []finding.Finding{audit.NoData()}, nil
+		return []verdict.Finding{audit.NoData()}, nil
 	}
 	var keyrings []gateway.Keyring
 	if o.Flags.Given() {

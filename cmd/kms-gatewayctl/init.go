@@ -7,7 +7,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/operator/starter"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
 )
 
 const keyCacheUsage = "also keep keys in the tmpfs " + config.UsualKeyCacheDir +

@@ -10,7 +10,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/operator/starter"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

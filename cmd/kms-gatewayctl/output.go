@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
@@ -83,12 +83,12 @@ func (t *table) rowIf(label, value string) {
 }
 
 // showFindings prints the outcome of checks, and fails if one of them did.
-func showFindings(cmd *cobra.Command, f *format, all []finding.Finding) error {
+func showFindings(cmd *cobra.Command, f *format, all []verdict.Finding) error {
 	type report struct {
 		OK       bool              `json:"ok"`
-		Findings []finding.Finding `json:"findings"`
+		Findings []verdict.Finding `json:"findings"`
 	}
-	err := show(cmd, f, report{!finding.Failed(all), all}, func(t *table, r report) {
+	err := show(cmd, f, report{!verdict.Failed(all), all}, func(t *table, r report) {
 		t.row("RESULT", "CHECK", "DETAIL")
 		for _, one := range r.Findings {
 			t.row(string(one.Result), strings.TrimSpace(one.Check+" "+one.Subject), one.Detail)
@@ -97,7 +97,7 @@ func showFindings(cmd *cobra.Command, f *format, all []finding.Finding) error {
 			}
 		}
 	})
-	if err == nil && finding.Failed(all) {
+	if err == nil && verdict.Failed(all) {
 		return failure{errors.New("a check failed")}
 	}
 	return err

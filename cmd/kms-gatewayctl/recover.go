@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
-	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"

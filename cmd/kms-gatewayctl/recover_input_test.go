@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
-	"github.com/kmsgateway/kms-gateway/internal/operator/reseal"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/reseal"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 

@@ -13,9 +13,9 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
-	"github.com/kmsgateway/kms-gateway/internal/operator/stored"
-	"github.com/kmsgateway/kms-gateway/internal/operator/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

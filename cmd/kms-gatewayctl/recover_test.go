@@ -19,7 +19,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/backends/local"
-	"github.com/kmsgateway/kms-gateway/internal/operator/recovery"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
 )
 
 func reloadCommand() *cobra.Command {

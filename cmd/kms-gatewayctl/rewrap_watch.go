@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/autorewrap"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
-	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/autorewrap"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 )
 
 // watchFlags are those of "rewrap --watch".

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/etcdread"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 )
 
 // sourceFlags say where a command finds the stored objects.

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/admin"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )

@@ -3,6 +3,7 @@ package flood
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 )
@@ -52,7 +53,8 @@ type Call struct {
 
 // Start charges a call. It is for the connection's reader, before it starts a handler. End must follow.
 func (c *Caller) Start() Call {
-	c.pace()
+	// gRPC holds a lock here that its writer needs, so only the handlers can be waited for.
+	c.pace(math.MaxInt64)
 	c.run(1)
 	c.calls.Add(1)
 	c.lastCall.Store(int64(time.Since(c.opened)) + 1)
@@ -99,20 +101,20 @@ func (c *Caller) run(calls int64) {
 	}
 }
 
-func (c *Caller) isAhead() bool {
+func (c *Caller) isAhead(unsent int64) bool {
 	b := c.budget
 	short := b.running.Load()+b.arriving.Load()+b.waiting.Load() > calmShare
-	return short && (c.running.Load() >= mostRunning || c.unsent.Load() > mostUnsent)
+	return short && (c.running.Load() >= mostRunning || c.unsent.Load() > unsent)
 }
 
-// pace keeps a reader from outrunning its handlers and its writer.
-func (c *Caller) pace() {
-	if !c.isAhead() {
+// pace keeps a reader from outrunning its handlers and, by more than unsent replies, its writer.
+func (c *Caller) pace(unsent int64) {
+	if !c.isAhead(unsent) {
 		return
 	}
 	c.paused.Store(true)
 	defer c.paused.Store(false)
-	for c.isAhead() {
+	for c.isAhead(unsent) {
 		began := time.Now()
 		c.caughtUp.Wait(context.Background(), paceLimit)
 		if time.Since(began) >= paceLimit {

@@ -122,7 +122,7 @@ type conn struct {
 func (c *conn) RemoteAddr() net.Addr { return c.caller }
 
 func (c *conn) Read(p []byte) (int, error) {
-	c.caller.pace()
+	c.caller.pace(mostUnsent)
 	n, err := c.Conn.Read(p)
 	c.caller.arrivals.afterRead(&c.caller.budget.arriving, n)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 const reportIt = "report this to the plugin's makers, and do not store data through it"
@@ -21,12 +21,12 @@ type run struct {
 	plugin   kmsclient.Plugin
 	v1       bool
 	timeout  time.Duration
-	findings []finding.Finding
+	findings []verdict.Finding
 }
 
 // Plugin examines the plugin on socket. It stops at a failure that would make
 // the later checks meaningless.
-func Plugin(ctx context.Context, socket string, v1 bool, timeout time.Duration) []finding.Finding {
+func Plugin(ctx context.Context, socket string, v1 bool, timeout time.Duration) []verdict.Finding {
 	r, ctx := &run{v1: v1, timeout: timeout}, kmsclient.AsTrial(ctx)
 	conn, err := kmsclient.Dial(socket)
 	if err == nil {
@@ -45,11 +45,11 @@ func Plugin(ctx context.Context, socket string, v1 bool, timeout time.Duration) 
 
 // demand records a check that the API server relies on, and reports whether it held.
 func (r *run) demand(name, held string, err error, cure string) bool {
-	return r.record(finding.Fail, name, held, err, cure)
+	return r.record(verdict.Fail, name, held, err, cure)
 }
 
-func (r *run) record(otherwise finding.Result, name, held string, err error, cure string) bool {
-	f := finding.Finding{Check: name, Result: finding.OK, Detail: held}
+func (r *run) record(otherwise verdict.Result, name, held string, err error, cure string) bool {
+	f := verdict.Finding{Check: name, Result: verdict.OK, Detail: held}
 	if err != nil {
 		f.Result, f.Detail, f.Cure = otherwise, err.Error(), cure
 	}

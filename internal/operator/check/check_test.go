@@ -15,7 +15,7 @@ import (
 	v2 "k8s.io/kms/apis/v2"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/check"
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -140,10 +140,10 @@ func TestEachFaultIsNamed(t *testing.T) {
 
 			var got []string
 			for _, f := range check.Plugin(t.Context(), "unix://"+socket, c.v1, c.timeout) {
-				if f.Result != finding.OK && f.Check != "latency" {
+				if f.Result != verdict.OK && f.Check != "latency" {
 					got = append(got, string(f.Result)+" "+f.Check)
 				}
-				if (f.Cure == "") != (f.Result == finding.OK) {
+				if (f.Cure == "") != (f.Result == verdict.OK) {
 					t.Errorf("%+v: every fault, and nothing else, has a cure", f)
 				}
 			}

@@ -14,7 +14,7 @@ import (
 	stored "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 const (
@@ -65,7 +65,7 @@ func (r *run) data(ctx context.Context, keyID string) {
 	r.refusals(ctx, sealed, seed)
 	took := fmt.Sprintf("Encrypt took %v and Decrypt %v",
 		encrypting.Round(10*time.Microsecond), decrypting.Round(10*time.Microsecond))
-	r.record(finding.Warn, "latency", took, unless(encrypting <= encryptAim && decrypting <= decryptAim,
+	r.record(verdict.Warn, "latency", took, unless(encrypting <= encryptAim && decrypting <= decryptAim,
 		fmt.Sprintf("%s; Kubernetes advises under %v and %v", took, encryptAim, decryptAim)),
 		"expect slow API server starts, or keep the key service out of the request path")
 }
@@ -96,14 +96,14 @@ func (r *run) refusals(ctx context.Context, sealed kmsclient.Sealed, seed []byte
 	damaged.Ciphertext = bytes.Clone(sealed.Ciphertext)
 	damaged.Ciphertext[len(damaged.Ciphertext)*3/4] ^= 1
 	got, err := r.decrypt(ctx, damaged)
-	r.record(finding.Warn, "damage", "a damaged ciphertext yields no other plaintext",
+	r.record(verdict.Warn, "damage", "a damaged ciphertext yields no other plaintext",
 		unless(err != nil || bytes.Equal(got, seed),
 			"a damaged ciphertext decrypts to something else, which the API server would cache"),
 		"use a plugin whose encryption is authenticated")
 	if !r.v1 {
 		sealed.KeyID = "no-such-key-id"
 		_, err := r.decrypt(ctx, sealed)
-		r.record(finding.Warn, "unknown-key-id", "is refused",
+		r.record(verdict.Warn, "unknown-key-id", "is refused",
 			unless(err != nil, "Decrypt ignores key_id, which Kubernetes advises against"),
 			"none is needed if the ciphertext names its own key, as in the direct format")
 	}

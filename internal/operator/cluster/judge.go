@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
 )
 
 // Demand is what the caller knows or wants beyond the objects.

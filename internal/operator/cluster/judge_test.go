@@ -12,7 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
-	"github.com/kmsgateway/kms-gateway/internal/operator/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
 )
 
 // scene is a converged and rewrapped cluster of the nodes a, b and c, until it is changed.

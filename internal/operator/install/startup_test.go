@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile/startup"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 

@@ -12,16 +12,16 @@ import (
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
-	"github.com/kmsgateway/kms-gateway/internal/operator/finding"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 const merge = `; "kms-gatewayctl manifests kops --cluster" does that`
 
 // Inspection is the faults that are particular to kOps, and what other checks need of a spec.
 type Inspection struct {
-	Findings []finding.Finding
+	Findings []verdict.Finding
 	// Pods run the plugin, which serves Sockets on the host.
 	Pods    []corev1.Pod
 	Sockets []string
@@ -50,10 +50,10 @@ func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
 	}
 	in.dir, err = s.serverDir()
 	if err != nil {
-		in.add(finding.Fail, "socket-mounted", "", err.Error(), "use one kind of image")
+		in.add(verdict.Fail, "socket-mounted", "", err.Error(), "use one kind of image")
 	}
 	if !s.minorVersion().Has(kubeversion.KopsProbesLivez) {
-		in.add(finding.Warn, "liveness", "kube-apiserver", healthzProbed(),
+		in.add(verdict.Warn, "liveness", "kube-apiserver", healthzProbed(),
 			"upgrade Kubernetes, or give the keyring a second backend")
 	}
 	if encryptionConfigFile != "" {
@@ -86,13 +86,13 @@ func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
 		}
 	}
 	if !found {
-		in.add(finding.Fail, "kops-plugin", "", "no file asset runs a KMS plugin as a static pod", "add one"+merge)
+		in.add(verdict.Fail, "kops-plugin", "", "no file asset runs a KMS plugin as a static pod", "add one"+merge)
 	}
 	if !s.encrypts() {
-		in.add(finding.Fail, "kops-encryption", "", "kube-apiserver is given no EncryptionConfiguration",
+		in.add(verdict.Fail, "kops-encryption", "", "kube-apiserver is given no EncryptionConfiguration",
 			"set encryptionConfig: true"+merge)
 	} else if !isTrue(get(s.cluster, "encryptionConfig")) {
-		in.add(finding.Warn, "kops-encryption", "",
+		in.add(verdict.Warn, "kops-encryption", "",
 			"with encryptionProviderConfig set by hand, current kOps grants the control plane no use of KMS keys",
 			"set encryptionConfig: true instead, or grant kms:Encrypt and kms:Decrypt in additionalPolicies")
 	}
@@ -100,8 +100,8 @@ func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
 	return in, nil
 }
 
-func (in *Inspection) add(result finding.Result, check, subject, detail, cure string) {
-	in.Findings = append(in.Findings, finding.Finding{
+func (in *Inspection) add(result verdict.Result, check, subject, detail, cure string) {
+	in.Findings = append(in.Findings, verdict.Finding{
 		Check:   check,
 		Subject: subject,
 		Result:  result,
@@ -114,7 +114,7 @@ func (in *Inspection) add(result finding.Result, check, subject, detail, cure st
 func (in *Inspection) readPlugin(name, at string, data []byte) bool {
 	var p plugin
 	if _, err := p.read(at, data); err != nil {
-		in.add(finding.Warn, "kops-plugin", name, "the asset was checked only in part: "+err.Error(),
+		in.add(verdict.Warn, "kops-plugin", name, "the asset was checked only in part: "+err.Error(),
 			"mend that, and run doctor again")
 		return true
 	}
@@ -127,13 +127,13 @@ func (in *Inspection) readPlugin(name, at string, data []byte) bool {
 	}
 	for _, pod := range p.pods {
 		if !pod.Spec.HostNetwork {
-			in.add(finding.Fail, "kops-network", name,
+			in.add(verdict.Fail, "kops-network", name,
 				"the pod needs a CNI before the API server is up, and is one hop too far from the metadata service",
 				"set hostNetwork: true")
 		}
 		for _, v := range pod.Spec.Volumes {
 			if v.HostPath != nil && exposesKeys(v.HostPath.Path) {
-				in.add(finding.Warn, "kops-mount", name,
+				in.add(verdict.Warn, "kops-mount", name,
 					"the pod mounts "+v.HostPath.Path+", which holds the API server's signing and etcd keys",
 					"mount only "+in.dir.String()+"/kmsplugin"+merge)
 			}
@@ -151,12 +151,12 @@ func (in *Inspection) checkRoles(name string, list *yaml.Node, inGroup bool) {
 	case slices.Contains(roles, "ControlPlane"),
 		slices.Contains(roles, "APIServer") && !slices.Contains(roles, "Master"),
 		inGroup && len(roles) == 0:
-		in.add(finding.OK, "kops-roles", name, "goes to the control plane", "")
+		in.add(verdict.OK, "kops-roles", name, "goes to the control plane", "")
 	case len(roles) == 0:
-		in.add(finding.Warn, "kops-roles", name, "with no roles it goes to every node",
+		in.add(verdict.Warn, "kops-roles", name, "with no roles it goes to every node",
 			"write roles: [ControlPlane, APIServer]")
 	default:
-		in.add(finding.Fail, "kops-roles", name,
+		in.add(verdict.Fail, "kops-roles", name,
 			fmt.Sprintf("roles: [%s] matches no control-plane node, so kOps skips the file; "+
 				"Master has matched none since kOps 1.26", strings.Join(roles, ", ")),
 			"write roles: [ControlPlane, APIServer]"+merge)
@@ -174,9 +174,9 @@ func (in *Inspection) checkSockets() {
 			continue
 		}
 		if in.dir.holds(socket) {
-			in.add(finding.OK, "socket-mounted", socket, "kOps mounts it in kube-apiserver", "")
+			in.add(verdict.OK, "socket-mounted", socket, "kOps mounts it in kube-apiserver", "")
 		} else {
-			in.add(finding.Fail, "socket-mounted", socket,
+			in.add(verdict.Fail, "socket-mounted", socket,
 				"kube-apiserver cannot see it: kOps mounts only "+in.dir.String(),
 				"move it to "+in.dir.reachable(socket)+", in the plugin and in the EncryptionConfiguration"+merge)
 		}

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile/startup"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
 )
 
 func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {

@@ -7,8 +7,8 @@ import (
 
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile/startup"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
 )
 
 var errLeasesUnderKMS = errors.New("a wildcard puts Leases under a kms provider, and an earlier identity rule " +

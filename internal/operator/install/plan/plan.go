@@ -14,7 +14,7 @@ import (
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
 // Layout is where a target keeps things unless the user's files say otherwise.

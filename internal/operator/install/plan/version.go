@@ -6,9 +6,9 @@ import (
 
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile/startup"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
 )
 
 // Uses reports whether the steps hold a provider of a KMS API, "v1" or "v2", if only for reading.

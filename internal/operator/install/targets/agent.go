@@ -15,8 +15,8 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
-	"github.com/kmsgateway/kms-gateway/internal/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
 // Agent generates the agent and, if asked, the rewrapper, from the Helm chart's templates.

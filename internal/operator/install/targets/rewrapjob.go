@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
-	"github.com/kmsgateway/kms-gateway/internal/operator/rewrap"
 )
 
 const (

@@ -1,0 +1,147 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+)
+
+// server tells which keys kube-apiserver would reach for a value. Its own transformers cannot say: they dial the
+// sockets, and the gateway that is to listen there need not run yet.
+type server struct {
+	keys *unlock.Keys
+	// groups holds the API group of each built-in resource, which etcd keys leave out.
+	groups map[string]string
+}
+
+func newServer(keys *unlock.Keys) server {
+	s := server{keys: keys, groups: map[string]string{}}
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		// These two serve resources that are stored as another group's.
+		if kind.Group != "extensions" && kind.Group != "events.k8s.io" {
+			plural, _ := meta.UnsafeGuessKindToResource(kind)
+			s.groups[plural.Resource] = kind.Group
+		}
+	}
+	return s
+}
+
+// entriesFor returns the entries of the EncryptionConfiguration that apply to a resource, by index: all that name
+// it, or else its group's wildcard, or else *.*.
+func (s server) entriesFor(resource string) (entries []int) {
+	exact := schema.ParseGroupResource(resource)
+	if exact.Group == "" {
+		exact.Group = s.groups[resource]
+	}
+	rules := []schema.GroupResource{exact, {Group: exact.Group, Resource: "*"}, {Group: "*", Resource: "*"}}
+	for _, rule := range rules {
+		isRule := func(name string) bool { return schema.ParseGroupResource(name) == rule }
+		for i, entry := range s.keys.Encryption.Resources {
+			if slices.ContainsFunc(entry.Resources, isRule) {
+				entries = append(entries, i)
+			}
+		}
+		if len(entries) > 0 {
+			break
+		}
+	}
+	return entries
+}
+
+// reach returns the keys that the API server would try, or why it would refuse the value outright.
+// With no EncryptionConfiguration, and for another API server's value, that is every key.
+func (s server) reach(resource string, v stored.Value) (*unlock.Keys, error) {
+	if s.keys.Encryption == nil || resource == stored.OtherResource {
+		return s.keys, nil
+	}
+	entries := s.entriesFor(resource)
+	var providers []apiv1.ProviderConfiguration
+	for _, i := range entries {
+		providers = append(providers, s.keys.Encryption.Resources[i].Providers...)
+	}
+	switch {
+	case v.Provider == stored.Plaintext:
+		if len(entries) > 0 && !slices.ContainsFunc(providers, isIdentity) {
+			return nil, fmt.Errorf("it is in the clear, and the EncryptionConfiguration has no identity provider "+
+				"for %s; add one as the last", resource)
+		}
+		return s.keys, nil
+	case len(entries) == 0:
+		return nil, fmt.Errorf("it is encrypted, and no entry of the EncryptionConfiguration covers %s; "+
+			"add it to the resources of its provider", resource)
+	case v.KMS():
+		return s.reachKMS(resource, providers, v)
+	}
+	return s.reachStatic(resource, entries, v)
+}
+
+func isIdentity(p apiv1.ProviderConfiguration) bool { return p.Identity != nil }
+
+func (s server) reachStatic(resource string, entries []int, v stored.Value) (*unlock.Keys, error) {
+	reached := &unlock.Keys{}
+	for _, key := range s.keys.Static {
+		_, named := v.Under(key.Name)
+		if named && key.Provider == v.Provider && slices.Contains(entries, key.Entry) {
+			reached.Static = append(reached.Static, key)
+		}
+	}
+	if len(reached.Static) == 0 {
+		return nil, fmt.Errorf("the EncryptionConfiguration has no %s key %q for %s; put it back",
+			v.Provider, v.LikelyKeyName(), resource)
+	}
+	return reached, nil
+}
+
+func (s server) reachKMS(resource string, listed []apiv1.ProviderConfiguration, v stored.Value) (*unlock.Keys, error) {
+	var sockets []string
+	for _, p := range listed {
+		if p.KMS != nil && p.KMS.Name == v.Name && (p.KMS.APIVersion == "v2") == (v.Provider == stored.KMSv2) {
+			sockets = append(sockets, encryptionfile.Socket(p.KMS))
+		}
+	}
+	if len(sockets) == 0 {
+		return nil, fmt.Errorf("the EncryptionConfiguration has no kms provider %q with apiVersion %s for %s; "+
+			"keep the name and version that wrote it", v.Name, strings.TrimPrefix(string(v.Provider), "kms-"), resource)
+	}
+	reached := s.keys.At(sockets)
+	if len(s.keys.Backends) > 0 && len(reached.Backends) == 0 {
+		return nil, fmt.Errorf("its provider %q asks %s, where no keyring of the gateway's config listens; "+
+			"make endpoint and listen agree", v.Name, strings.Join(sockets, " and "))
+	}
+	return reached, nil
+}
+
+var errShadowed = errors.New("an earlier key with a matching name turns it into garbage, " +
+	"which the API server would accept; put the key that wrote it first")
+
+// openStatic returns the key that the API server would read a value with. It stops at the first whose cipher does
+// not object, and aescbc lets a wrong key through one time in 256.
+func openStatic(ctx context.Context, keys []unlock.StaticKey, etcdKey string, v stored.Value) (string, error) {
+	for _, key := range keys {
+		object, accepted := key.Try(ctx, etcdKey, v)
+		if !accepted {
+			continue
+		}
+		if stored.IsDecrypted(key.Provider, object) {
+			return key.Name, nil
+		}
+		_, err := (&unlock.Keys{Static: keys}).Open(ctx, etcdKey, v)
+		if err == nil {
+			return "", errShadowed
+		}
+		break
+	}
+	return "", fmt.Errorf("the object is damaged, or %s key %q was another when it was written",
+		v.Provider, v.LikelyKeyName())
+}

@@ -1,0 +1,153 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/readpath"
+)
+
+const escrowType = "escrow"
+
+var (
+	errOnlyKey       = errors.New("no other key protects it")
+	errMayBeUnder    = errors.New("it may be under that key; give --encryption-config to settle its name")
+	errOnlyEscrow    = errors.New("only its escrow slot would be left, which no gateway opens")
+	errNotConfigured = errors.New("no backend that stays holds it")
+	errUnattributed  = errors.New("it does not name its key; give --config to prove that another key opens it")
+	errUnproven      = errors.New("it does not name its key, and no backend that stays is proven to hold that key")
+)
+
+// losesStatic reads a value of aescbc, aesgcm or secretbox with those of the keys that stay.
+func (r *removal) losesStatic(ctx context.Context, keys []unlock.StaticKey, etcdKey string, v stored.Value) error {
+	kept := slices.DeleteFunc(slices.Clone(keys), func(key unlock.StaticKey) bool {
+		return r.named(staticSlot(key.Provider, key.Name))
+	})
+	if len(kept) == len(keys) {
+		return nil
+	}
+	if _, err := openStatic(ctx, kept, etcdKey, v); err != nil {
+		return errOnlyKey
+	}
+	return nil
+}
+
+// losesUnopened judges such a value by the keys that it may be under.
+func (r *removal) losesUnopened(possible []envelope.Slot) error {
+	switch {
+	case !slices.ContainsFunc(possible, r.named):
+		return nil
+	case len(possible) > 1:
+		return errMayBeUnder
+	}
+	return errOnlyKey
+}
+
+// loses says why a KMS value would be lost, or returns nil. Only the reached backends can save it.
+func (r *removal) loses(ctx context.Context, reached []*unlock.Backend, etcdKey string, v stored.Value) error {
+	unreached := func(b *unlock.Backend) bool { return !slices.Contains(reached, b) }
+	kept := slices.DeleteFunc(slices.Clone(r.kept), unreached)
+	slots := v.Slots()
+	switch {
+	case v.Header != nil:
+		return r.losesEnvelope(ctx, kept, v)
+	case len(slots) > 0 && r.takes(slots[0]):
+		return errOnlyKey
+	case r.configured():
+		return r.losesLegacy(ctx, kept, etcdKey, v)
+	case len(slots) == 0:
+		return errUnattributed
+	}
+	return nil
+}
+
+func (r *removal) configured() bool { return len(r.gone)+len(r.kept) > 0 }
+
+// takes reports whether the removal may take the slot's key, going by names.
+func (r *removal) takes(slot envelope.Slot) bool {
+	return r.named(slot) || slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool { return b.Holds(slot) })
+}
+
+// takesSlot is takes, but tells namesakes apart. A fingerprint says that names
+// of this type are not unique, so the slot is another key's if every backend
+// that goes finds it foreign. Without one, that proves nothing: the same key
+// refuses a slot of another encryption context.
+func (r *removal) takesSlot(ctx context.Context, v stored.Value, index int) bool {
+	slot := v.Header.Slots[index]
+	if r.named(slot) || slot.Key.Fingerprint == "" {
+		return r.takes(slot)
+	}
+	return slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool {
+		if !b.Holds(slot) {
+			return false
+		}
+		_, err := b.OpenSlot(ctx, v, index)
+		return !foreign(err)
+	})
+}
+
+func foreign(err error) bool { return err != nil && backends.AsError(err).Kind == backends.BadRequest }
+
+func (r *removal) losesEnvelope(ctx context.Context, kept []*unlock.Backend, v stored.Value) error {
+	lost, escrow := errOnlyKey, false
+	for i, slot := range v.Header.Slots {
+		switch {
+		case r.takesSlot(ctx, v, i):
+		case slot.Type == escrowType:
+			escrow = true
+		case !r.configured():
+			return nil
+		default:
+			_, err := openSlot(ctx, kept, v, i)
+			if err == nil {
+				return nil
+			}
+			lost = fmt.Errorf("its slot of %s does not open: %w", readpath.Label(slot), err)
+		}
+	}
+	if escrow && errors.Is(lost, errOnlyKey) {
+		return errOnlyEscrow
+	}
+	return lost
+}
+
+// losesLegacy looks for a backend that stays, opens the value, and does not do
+// so with a key that goes.
+func (r *removal) losesLegacy(ctx context.Context, kept []*unlock.Backend, etcdKey string, v stored.Value) error {
+	for _, b := range kept {
+		if _, err := b.Open(ctx, etcdKey, v); err != nil {
+			continue
+		}
+		if b.Type != stored.DirectType {
+			if !r.goneMayOpen(ctx, b.Type, v) {
+				return nil
+			}
+			continue
+		}
+		if len(v.Slots()) > 0 {
+			return nil // It names a key that stays.
+		}
+		key, err := b.Owns(ctx, v)
+		if err == nil && stored.KeyInARN(key.Name) != "" && !r.takes(slotOf(b.Type, key.Name)) {
+			return nil
+		}
+	}
+	return errUnproven
+}
+
+// goneMayOpen catches one key that is configured twice, under other spellings.
+func (r *removal) goneMayOpen(ctx context.Context, keyType string, v stored.Value) bool {
+	return slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool {
+		if b.Type != keyType && !b.Legacy {
+			return false
+		}
+		_, err := b.OpenLegacy(ctx, v)
+		return err == nil || (b.Type == keyType && !foreign(err))
+	})
+}

@@ -1,0 +1,136 @@
+package reseal
+
+import (
+	"context"
+	"crypto/cipher"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/aes"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
+
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+)
+
+// caller stands where an API server names itself, its provider and its request.
+const caller = "kms-gatewayctl"
+
+// Form is how a value is stored, apart from its keys. A value keeps it, so that
+// the API server that read the old one reads the new, whatever its release.
+type Form struct {
+	// API is KMSv1 or KMSv2.
+	API stored.Provider
+	// Name is the provider's.
+	Name string
+	// Older means AES-CBC under KMS v1, and a data key in place of a seed under v2.
+	Older bool
+}
+
+func (f Form) prefix() []byte {
+	if f.API == stored.KMSv1 {
+		return []byte("k8s:enc:kms:v1:" + f.Name + ":")
+	}
+	return []byte("k8s:enc:kms:v2:" + f.Name + ":")
+}
+
+// ring is one keyring behind each of the API server's transformers.
+type ring struct {
+	Keyring
+	gcm, cbc, v2Reader value.Transformer
+	// Each of these costs an Encrypt, which is made on first use.
+	seed, dataKey func() (value.Transformer, error)
+}
+
+func newRing(ctx context.Context, conn *grpc.ClientConn, k Keyring) *ring {
+	v1, v2 := v1Service{ctx, kmsclient.New(conn, true)}, v2Service{kmsclient.New(conn, false)}
+	newCBC := func(block cipher.Block) (value.Transformer, error) { return aes.NewCBCTransformer(block), nil }
+	return &ring{
+		Keyring:  k,
+		gcm:      envelope.NewEnvelopeTransformer(v1, 0, aes.NewGCMTransformer),
+		cbc:      envelope.NewEnvelopeTransformer(v1, 0, newCBC),
+		v2Reader: newV2Transformer(v2, kmsv2.State{}),
+		seed:     sync.OnceValues(func() (value.Transformer, error) { return newV2Writer(ctx, v2, true) }),
+		dataKey:  sync.OnceValues(func() (value.Transformer, error) { return newV2Writer(ctx, v2, false) }),
+	}
+}
+
+func newV2Writer(ctx context.Context, service v2Service, useSeed bool) (value.Transformer, error) {
+	const outlastsAnyRun = 365 * 24 * time.Hour
+	transformer, object, cacheKey, err := kmsv2.GenerateTransformer(ctx, caller, service, useSeed)
+	if err != nil {
+		return nil, err
+	}
+	return newV2Transformer(service, kmsv2.State{
+		Transformer:                           transformer,
+		EncryptedObjectKeyID:                  object.GetKeyID(),
+		EncryptedObjectEncryptedDEKSource:     object.GetEncryptedDEKSource(),
+		EncryptedObjectAnnotations:            object.GetAnnotations(),
+		EncryptedObjectEncryptedDEKSourceType: object.GetEncryptedDEKSourceType(),
+		ExpirationTimestamp:                   time.Now().Add(outlastsAnyRun),
+		CacheKey:                              cacheKey,
+	}), nil
+}
+
+func newV2Transformer(service v2Service, state kmsv2.State) value.Transformer {
+	return kmsv2.NewEnvelopeTransformer(service, caller, func() (kmsv2.State, error) { return state, nil }, caller)
+}
+
+func (r *ring) writer(f Form) (value.Transformer, error) {
+	switch {
+	case f.API == stored.KMSv1:
+		return r.reader(f), nil
+	case f.Older:
+		return r.dataKey()
+	}
+	return r.seed()
+}
+
+func (r *ring) reader(f Form) value.Transformer {
+	switch {
+	case f.API == stored.KMSv2:
+		return r.v2Reader
+	case f.Older:
+		return r.cbc
+	}
+	return r.gcm
+}
+
+// Seal returns what an API server would store for an object under an etcd key.
+func (g *Gateway) Seal(ctx context.Context, f Form, etcdKey string, object []byte) ([]byte, error) {
+	i, err := g.routes.keyring(provider{f.API, f.Name})
+	if err != nil {
+		return nil, err
+	}
+	writer, err := g.rings[i].writer(f)
+	if err != nil {
+		return nil, err
+	}
+	return prefixed(f, writer).TransformToStorage(ctx, object, value.DefaultContext(etcdKey))
+}
+
+// Open undoes Seal. It refuses a value that lacks a slot of its keyring.
+func (g *Gateway) Open(ctx context.Context, f Form, etcdKey string, raw []byte) ([]byte, error) {
+	i, err := g.routes.keyring(provider{f.API, f.Name})
+	if err != nil {
+		return nil, err
+	}
+	v, err := stored.Parse(raw)
+	if err != nil {
+		return nil, err
+	}
+	r := g.rings[i]
+	if v.Header != nil && len(v.Header.Slots) < r.Slots {
+		return nil, fmt.Errorf("it has %d of %d slots, since a backend failed meanwhile", len(v.Header.Slots), r.Slots)
+	}
+	object, _, err := prefixed(f, r.reader(f)).TransformFromStorage(ctx, raw, value.DefaultContext(etcdKey))
+	return object, err
+}
+
+func prefixed(f Form, t value.Transformer) value.Transformer {
+	return value.NewPrefixTransformers(nil, value.PrefixTransformer{Prefix: f.prefix(), Transformer: t})
+}

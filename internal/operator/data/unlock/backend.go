@@ -1,0 +1,125 @@
+package unlock
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync/atomic"
+
+	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/readpath"
+	"github.com/kmsgateway/kms-gateway/policy"
+	"github.com/kmsgateway/kms-gateway/policy/breaker"
+)
+
+// Backend is a configured backend, asked once for each wrapped key.
+type Backend struct {
+	// Name is the label in the config file.
+	Name string
+	backends.Info
+	// Legacy says that the gateway offers it what is not an envelope.
+	Legacy bool
+
+	// socket is where its keyring listens, if that is known.
+	socket      string
+	backend     backends.Backend
+	decryptOnly bool
+	reader      readpath.Reader
+	// alone is its keyring's read path, with only this backend offered legacy data.
+	alone readpath.Path
+	// down is set once it has stopped answering. It is not asked again.
+	down atomic.Pointer[error]
+
+	keks     memo[slotID, *envelope.Key]
+	dataKeys memo[[sha256.Size]byte, []byte]
+	owners   memo[[sha256.Size]byte, backends.Key]
+	identity memo[struct{}, backends.Key]
+}
+
+type slotID struct {
+	header [sha256.Size]byte
+	index  int
+}
+
+// newRing returns the backends of one keyring.
+func newRing(configured ...policy.Member) []*Backend {
+	var ring []*Backend
+	var nobodyLegacy readpath.Path
+	for _, cfg := range configured {
+		info := cfg.Backend.Info()
+		calls := breaker.New(cfg.Backend, breaker.Options{
+			Name: cfg.Name, Probed: true, Settings: policy.Settings{AttemptTimeout: attemptTimeout},
+		})
+		reader := readpath.Reader{Backend: calls, Type: info.Type, WrapOnly: info.WrapOnly}
+		nobodyLegacy = append(nobodyLegacy, reader)
+		ring = append(ring, &Backend{
+			Name: cfg.Name, Info: info, Legacy: cfg.Legacy,
+			backend: cfg.Backend, decryptOnly: cfg.DecryptOnly, reader: reader,
+			keks: newMemo[slotID, *envelope.Key](), dataKeys: newMemo[[sha256.Size]byte, []byte](),
+			owners: newMemo[[sha256.Size]byte, backends.Key](), identity: newMemo[struct{}, backends.Key](),
+		})
+	}
+	for i, b := range ring {
+		b.alone = append(b.alone, nobodyLegacy...)
+		b.alone[i].Legacy = true
+	}
+	return ring
+}
+
+// Holds reports, without a call, whether the slot may be under the backend's key.
+func (b *Backend) Holds(slot envelope.Slot) bool {
+	return slot.Type == b.Type && b.backend.Holds(slot.Key)
+}
+
+// OpenSlot returns the KEK of an envelope, through the slot at index.
+func (b *Backend) OpenSlot(ctx context.Context, v stored.Value, index int) (*envelope.Key, error) {
+	return b.keks.get(slotID{v.WrappedID(), index}, func() (*envelope.Key, error) {
+		return ask(ctx, b, func(ctx context.Context) (*envelope.Key, error) {
+			return b.reader.OpenSlot(ctx, v.Header, index)
+		})
+	})
+}
+
+// OpenLegacy returns the data key of a value that is not an envelope.
+func (b *Backend) OpenLegacy(ctx context.Context, v stored.Value) ([]byte, error) {
+	return b.dataKeys.get(v.WrappedID(), func() ([]byte, error) {
+		return ask(ctx, b, func(ctx context.Context) ([]byte, error) {
+			opened, err := b.alone.OpenLegacy(ctx, v.Wrapped)
+			return opened.Plaintext, err
+		})
+	})
+}
+
+// Owns proves that a direct value is under the very key that the backend wraps
+// with, and returns that key. OpenLegacy cannot: it opens data of any key that
+// the backend's role may use.
+func (b *Backend) Owns(ctx context.Context, v stored.Value) (backends.Key, error) {
+	return b.owners.get(v.WrappedID(), func() (backends.Key, error) {
+		key := b.ownKey(ctx)
+		blob, _ := v.Direct()
+		unwrap := func(ctx context.Context, at backends.Backend) (backends.Key, error) {
+			out, err := at.Unwrap(ctx, backends.Wrapped{Key: key, Ciphertext: blob})
+			clear(out.Plaintext)
+			return key, err
+		}
+		return ask(ctx, b, func(ctx context.Context) (backends.Key, error) {
+			return breaker.Do(ctx, "unwrap", breaker.Call[backends.Key]{Backend: b.reader.Backend, Run: unwrap})
+		})
+	})
+}
+
+func (b *Backend) ownKey(ctx context.Context) backends.Key {
+	key, err := b.identity.get(struct{}{}, func() (backends.Key, error) {
+		call := breaker.Call[backends.Wrapped]{Backend: b.reader.Backend, Run: wrapSpecimen}
+		specimen, err := ask(ctx, b, func(ctx context.Context) (backends.Wrapped, error) {
+			return breaker.Do(ctx, "wrap", call)
+		})
+		return specimen.Key, err
+	})
+	if err != nil {
+		// This serves if Encrypt is denied, unless it is an alias or has a context.
+		return backends.Key{Name: b.Key}
+	}
+	return key
+}
