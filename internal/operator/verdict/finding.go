@@ -1,4 +1,4 @@
-// Package verdict is the shape in which checks report.
+// Package verdict is the shape in which gates and checks report.
 package verdict
 
 import "slices"
