@@ -33,10 +33,11 @@ func readRoutes(encryptionConfig string, listens []string) (routes, error) {
 	} else if encryptionConfig == "" {
 		return r, nil
 	}
-	c, err := encryptionfile.Read(encryptionConfig)
+	file, err := encryptionfile.Read(encryptionConfig)
 	if err != nil {
 		return r, err
 	}
+	c := file.EncryptionConfiguration
 	if len(listens) == 1 && len(slices.Compact(encryptionfile.Sockets(c))) <= 1 {
 		return r, nil
 	}

@@ -2,42 +2,41 @@
 package encryptionfile
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	kmsutil "k8s.io/kms/pkg/util"
-	"sigs.k8s.io/yaml"
 )
 
-// Read returns the file as written, with no defaults filled in.
-func Read(name string) (*apiv1.EncryptionConfiguration, error) {
-	data, err := os.ReadFile(name)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(data, name)
-}
-
-// Parse is Read for a text that errors call name.
-func Parse(data []byte, name string) (*apiv1.EncryptionConfiguration, error) {
-	c := &apiv1.EncryptionConfiguration{}
-	// The parser's message may quote the file, which may hold keys.
-	if yaml.UnmarshalStrict(data, c) != nil || !strings.HasPrefix(c.Kind, "EncryptionConfig") || len(c.Resources) == 0 {
-		return nil, fmt.Errorf("%s is not an EncryptionConfiguration with resources and only known fields; "+
-			"give the file that the API server reads", name)
-	}
-	for _, r := range c.Resources {
-		if len(r.Providers) == 0 || len(r.Resources) == 0 {
-			return nil, errors.New("each entry of resources needs resources and providers; " +
-				"give the file that the API server reads")
+// Providers returns a resource's providers, of which the first writes, or nil if no entry covers it.
+// As in the API server, its own name counts first, then its group's wildcard, and then *.*.
+func Providers(c *apiv1.EncryptionConfiguration, resource string) (providers []apiv1.ProviderConfiguration) {
+	for _, name := range NamesCovering(resource) {
+		for _, entry := range c.Resources {
+			if slices.Contains(entry.Resources, name) {
+				providers = append(providers, entry.Providers...)
+			}
+		}
+		if providers != nil {
+			break
 		}
 	}
-	return c, nil
+	return providers
+}
+
+// NamesCovering lists the names under which a file may cover a resource, in order of precedence.
+func NamesCovering(resource string) []string {
+	name := schema.ParseGroupResource(resource)
+	return []string{name.String(), name.Resource + "." + name.Group, "*." + name.Group, "*.*"}
+}
+
+// Encrypts reports whether a resource is written through a provider other than identity.
+func Encrypts(c *apiv1.EncryptionConfiguration, resource string) bool {
+	providers := Providers(c, resource)
+	return len(providers) > 0 && providers[0].Identity == nil
 }
 
 // KMSProviders lists the KMS providers of all resources, in order.
@@ -82,7 +81,6 @@ func SocketOf(address string) string {
 
 // CoversSecrets reports whether an entry applies to Secrets.
 func CoversSecrets(r apiv1.ResourceConfiguration) bool {
-	return slices.ContainsFunc(r.Resources, func(name string) bool {
-		return name == "secrets" || name == "*." || name == "*.*"
-	})
+	covering := NamesCovering("secrets")
+	return slices.ContainsFunc(r.Resources, func(name string) bool { return slices.Contains(covering, name) })
 }

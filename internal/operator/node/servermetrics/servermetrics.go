@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -25,6 +26,8 @@ const (
 	// transformMetric counts reads and writes by provider.
 	transformMetric = "apiserver_storage_transformation_operations_total"
 	reloadMetric    = "apiserver_encryption_config_controller_automatic_reloads_total"
+	reloadedMetric  = "apiserver_encryption_config_controller_automatic_reload_last_timestamp_seconds"
+	configMetric    = "apiserver_encryption_config_controller_last_config_info"
 	startMetric     = "process_start_time_seconds"
 	maxLine         = 1 << 20
 )
@@ -41,7 +44,11 @@ type View struct {
 	Started float64
 	// Reloads counts the times that it has taken a changed EncryptionConfiguration.
 	Reloads float64
-	Writes  Writes
+	// Reloaded is when it last did, and is zero if it never has.
+	Reloaded time.Time
+	// ConfigHash is the [Hash] of the EncryptionConfiguration in force. Servers before 1.34 show none.
+	ConfigHash string
+	Writes     Writes
 }
 
 // HasKeyID reports whether that is the newest key_id of some provider.
@@ -83,6 +90,14 @@ func Parse(text io.Reader) (View, error) {
 			view.Reloads += series.GetUntyped().GetValue()
 		}
 	}
+	for _, series := range families[reloadedMetric].GetMetric() {
+		if labelsOf(series)["status"] == "success" {
+			view.Reloaded = time.UnixMilli(int64(series.GetUntyped().GetValue() * 1000))
+		}
+	}
+	for _, series := range families[configMetric].GetMetric() {
+		view.ConfigHash = labelsOf(series)["hash"]
+	}
 	newest := map[string]float64{}
 	for _, series := range families[statusMetric].GetMetric() {
 		labels := labelsOf(series)
@@ -101,7 +116,7 @@ func wantedFamilies(text io.Reader) (map[string]*dto.MetricFamily, error) {
 	for lines.Scan() {
 		line := lines.Bytes()
 		switch string(line[:max(0, bytes.IndexAny(line, "{ "))]) {
-		case statusMetric, transformMetric, reloadMetric, startMetric:
+		case statusMetric, transformMetric, reloadMetric, reloadedMetric, configMetric, startMetric:
 			wanted.Write(line)
 			wanted.WriteByte('\n')
 		}
