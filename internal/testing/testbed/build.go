@@ -27,6 +27,10 @@ func Main(m *testing.M, programs ...string) {
 	if err == nil {
 		err = build(dir, append(programs, "kms-gateway"))
 	}
+	if err == nil {
+		// No tool is to find another test's API server, or the machine's own.
+		err = os.Setenv(procVariable, dir)
+	}
 	code := 1
 	if err == nil {
 		code = m.Run()
@@ -36,6 +40,8 @@ func Main(m *testing.M, programs ...string) {
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
 }
+
+const procVariable = "HOST_PROC"
 
 func build(dir string, programs []string) error {
 	args := []string{"build", "-buildvcs=false", "-o", dir}

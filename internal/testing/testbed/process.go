@@ -30,6 +30,7 @@ func Start(t testing.TB, path string, args, env []string) *Process {
 	p.cmd.Dir = t.TempDir()
 	p.cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "GODEBUG=" + os.Getenv("GODEBUG"), "HOME=" + p.cmd.Dir, "GORACE=atexit_sleep_ms=0",
+		procVariable + "=" + p.cmd.Dir,
 	}, env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = 5 * time.Second

@@ -4,13 +4,18 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
 )
+
+// adminConfig is where kubeadm leaves a kubeconfig on a control-plane node.
+const adminConfig = "/etc/kubernetes/admin.conf"
 
 // Target is the flags that name a cluster. Each is optional.
 type Target struct {
@@ -19,11 +24,14 @@ type Target struct {
 	Server string
 }
 
-// Config resolves t as kubectl does, or else by the pod's ServiceAccount.
+// Config resolves t as kubectl does, or else by kubeadm's file or the pod's ServiceAccount.
 // program names the caller in the audit log.
 func (t Target) Config(program string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = t.Kubeconfig, nil
+	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && !exists(rules.GetDefaultFilename()) {
+		rules.Precedence = []string{adminConfig}
+	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: t.Context}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -39,4 +47,23 @@ func (t Target) Config(program string) (*rest.Config, error) {
 	config.UserAgent, config.WarningHandler = program+"/"+buildinfo.Version(), rest.NoWarnings{}
 	config.QPS, config.Timeout = -1, time.Minute // Callers pace themselves.
 	return config, nil
+}
+
+// Node returns a client of the one API server at url, with t's credentials. With no url it is any of the cluster's.
+func (t Target) Node(program, url string) (rest.Interface, error) {
+	config, err := t.Config(program)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = 10 * time.Second
+	if url != "" && url != config.Host {
+		// This name is in every API server's certificate, unlike a loopback address.
+		config.Host, config.ServerName = url, "kubernetes"
+	}
+	return rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
