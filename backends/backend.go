@@ -115,6 +115,8 @@ type Info struct {
 	LegacyOnly bool
 	// Warning is what an operator is told at each start, if anything.
 	Warning string
+	// Cleartext says that Warning is of calls which cross a network without TLS.
+	Cleartext bool
 	// Principal is who the backend acts as, if known.
 	Principal string
 	// CredentialSource says where the credentials came from, if known.

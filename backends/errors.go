@@ -89,6 +89,11 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
+// MayStillUnwrap reports whether a key that met this error in Wrap may yet be fit to unwrap.
+func (e *Error) MayStillUnwrap() bool {
+	return e.StillUnwraps || e.Kind == BadRequest || (e.Kind == Denied && !e.BadCredentials)
+}
+
 // AsError returns the first [*Error] in the chain of a non-nil err, or else an
 // outage that wraps it.
 func AsError(err error) *Error {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,9 +18,11 @@ import (
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/kms/types"
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
@@ -36,6 +39,8 @@ type backend struct {
 	cfg         Config
 	key         keyRef
 	contextHash string
+	// warning is of a configured endpoint without TLS, in any region.
+	warning string
 	// region is empty if it is left to the SDK's chain.
 	region     string
 	route      route
@@ -82,6 +87,7 @@ func newIn(around surroundings, cfg Config) (backends.Backend, error) {
 	// Each region has its own credentials, so that it needs no other's STS.
 	in := func(region string, to route) *backend {
 		b := &backend{cfg: cfg, key: key, contextHash: cfg.contextHash(), region: region, route: to}
+		b.warning = cleartext.Warning(append(slices.Sorted(maps.Values(cfg.ReplicaEndpoints)), cfg.Endpoint)...)
 		if key.multiRegion() {
 			b.key = key.in(region)
 		}
@@ -108,7 +114,11 @@ func newIn(around surroundings, cfg Config) (backends.Backend, error) {
 }
 
 func (b *backend) Info() backends.Info {
-	info := backends.Info{Type: "aws", Key: b.cfg.Key, Location: b.region}
+	info := backends.Info{Type: "aws", Key: b.cfg.Key, Location: b.region, Warning: b.warning}
+	if c := b.client.Load(); c != nil {
+		info.Warning = cmp.Or(b.warning, c.warning)
+	}
+	info.Cleartext = info.Warning != ""
 	if id, expires, ok := b.identities.Peek(); ok {
 		info.Principal, info.CredentialSource, info.CredentialExpiry = id.principal, id.source, expires
 	}
@@ -187,6 +197,30 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 	}
 	out, err := b.decrypt(ctx, &keyID, wrapped.Ciphertext)
 	return out.Unwrapped, b.excuseUnwrap(ctx, keyID, err)
+}
+
+// CheckUnwrap prefers a round trip, since KMS promises of a dry run only that it checks rights.
+func (b *backend) CheckUnwrap(ctx context.Context) error {
+	key := b.key.String()
+	used, blob, err := b.encrypt(ctx, key, []byte{0})
+	if err == nil {
+		_, err = b.decrypt(ctx, new(used.String()), blob)
+		return err
+	}
+	if !backends.AsError(err).MayStillUnwrap() {
+		return err
+	}
+	input := &kms.DecryptInput{
+		KeyId: &key, EncryptionContext: b.cfg.EncryptionContext,
+		DryRun: new(true), DryRunModifiers: []types.DryRunModifierType{types.DryRunModifierTypeIgnoreCiphertext},
+	}
+	return b.call(ctx, "kms:Decrypt", key, func(c *kms.Client, as func(*kms.Options)) error {
+		_, err := c.Decrypt(ctx, input, as)
+		if _, passed := errors.AsType[*types.DryRunOperationException](err); passed {
+			return nil
+		}
+		return cmp.Or(err, errMalformed)
+	})
 }
 
 func (*backend) DirectCiphertext(wrapped backends.Wrapped) []byte {

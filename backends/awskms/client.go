@@ -10,6 +10,8 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 )
 
 // maxConnections is both the most connections to one KMS endpoint and the
@@ -22,6 +24,8 @@ const maxConnections = 256
 type client struct {
 	kms       *kms.Client
 	transport *http.Transport
+	// warning is of an endpoint without TLS, which the environment may have chosen.
+	warning string
 }
 
 func newClient(sdk aws.Config, to route, sourceARN string) *client {
@@ -44,16 +48,19 @@ func newClient(sdk aws.Config, to route, sourceARN string) *client {
 	}
 
 	sdk.APIOptions, sdk.RetryMaxAttempts = nil, 0
-	return &client{transport: transport, kms: kms.NewFromConfig(sdk, func(o *kms.Options) {
+	c := &client{transport: transport}
+	c.kms = kms.NewFromConfig(sdk, func(o *kms.Options) {
 		o.Retryer = aws.NopRetryer{}
 		o.HTTPClient = bufferedClient{&http.Client{Transport: transport, CheckRedirect: noRedirect}}
 		to.apply(o)
+		c.warning = cleartext.Warning(aws.ToString(o.BaseEndpoint))
 		if source, err := arn.Parse(sourceARN); err == nil {
 			o.APIOptions = append(o.APIOptions,
 				smithyhttp.SetHeaderValue("x-amz-source-arn", sourceARN),
 				smithyhttp.SetHeaderValue("x-amz-source-account", source.AccountID))
 		}
-	})}
+	})
+	return c
 }
 
 // bufferedClient sends a copy of the request's body. The SDK closes its own as

@@ -40,6 +40,12 @@ func subject(t *testing.T, form string) backendtest.Subject {
 			return fake.ClearFaults
 		}
 	}
+	deny := func(ops ...fakeaws.Op) func() func() {
+		return func() func() {
+			fake.Deny(fakeaws.NodeRole, ops...)
+			return func() { fake.Allow(fakeaws.NodeRole, ops...) }
+		}
+	}
 	return backendtest.Subject{
 		New:        func() (backends.Backend, error) { return awskms.New(cfg) },
 		NewForeign: func() (backends.Backend, error) { return awskms.New(foreign) },
@@ -48,14 +54,13 @@ func subject(t *testing.T, form string) backendtest.Subject {
 			backendtest.ReadOnly: "each state of a KMS key allows both Encrypt and Decrypt, or neither",
 		},
 		Faults: map[backendtest.Fault]func() func(){
-			backendtest.Outage:    fault(fakeaws.ServerError()),
-			backendtest.Throttled: fault(fakeaws.Throttle()),
-			backendtest.Hang:      fault(fakeaws.Hang()),
-			backendtest.ErrorPage: fault(fakeaws.ErrorPage()),
-			backendtest.Denied: func() func() {
-				fake.Deny(fakeaws.NodeRole, fakeaws.Encrypt, fakeaws.Decrypt)
-				return func() { fake.Allow(fakeaws.NodeRole, fakeaws.Encrypt, fakeaws.Decrypt) }
-			},
+			backendtest.Outage:       fault(fakeaws.ServerError()),
+			backendtest.Throttled:    fault(fakeaws.Throttle()),
+			backendtest.Hang:         fault(fakeaws.Hang()),
+			backendtest.ErrorPage:    fault(fakeaws.ErrorPage()),
+			backendtest.Denied:       deny(fakeaws.Encrypt, fakeaws.Decrypt),
+			backendtest.WrapDenied:   deny(fakeaws.Encrypt),
+			backendtest.UnwrapDenied: deny(fakeaws.Decrypt),
 			backendtest.KeyUnusable: func() func() {
 				fake.SetKeyState(key, fakeaws.Disabled)
 				return func() { fake.SetKeyState(key, fakeaws.Enabled) }

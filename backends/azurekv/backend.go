@@ -6,11 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
@@ -26,6 +30,7 @@ const (
 type backend struct {
 	cfg     Config
 	key     keyRef
+	warning string
 	clients *session.Keeper[*client]
 	pool    transport.Pool
 }
@@ -43,6 +48,10 @@ func New(cfg Config) (backends.Backend, error) {
 		return nil, err
 	}
 	b := &backend{cfg: cfg, key: key}
+	// The metadata service has a link-local address, and no TLS.
+	if m := cfg.ManagedIdentity; m != nil && !isLinkLocal(m.Endpoint) {
+		b.warning = cleartext.Warning(m.Endpoint)
+	}
 	b.clients = session.New(session.Source[*client]{
 		Origin:  cfg.origin(),
 		Acquire: b.connect,
@@ -54,11 +63,16 @@ func New(cfg Config) (backends.Backend, error) {
 	return b, nil
 }
 
+func isLinkLocal(endpoint string) bool {
+	u, err := url.Parse(endpoint)
+	return err == nil && net.ParseIP(u.Hostname()).IsLinkLocalUnicast()
+}
+
 func (b *backend) Info() backends.Info {
 	_, expiry, _ := b.clients.Peek()
 	who := b.cfg.identity()
 	return backends.Info{
-		Type: "azure", Key: b.cfg.Key, LegacyOnly: b.legacyOnly(),
+		Type: "azure", Key: b.cfg.Key, LegacyOnly: b.legacyOnly(), Warning: b.warning, Cleartext: b.warning != "",
 		Principal: who.principal(), CredentialSource: who.source, CredentialExpiry: expiry,
 	}
 }
@@ -111,6 +125,25 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 		err = b.describe(unwrapKey, malformed())
 	}
 	return backends.Unwrapped{Plaintext: plaintext}, err
+}
+
+// CheckUnwrap sends junk, which Key Vault looks at only once the rights and the key have passed.
+// Another plugin's data takes another right, and the versions that the settings name.
+func (b *backend) CheckUnwrap(ctx context.Context) error {
+	op, versions := decrypt, slices.Clone(b.cfg.LegacyVersions)
+	if b.legacyOnly() {
+		versions = append(versions, b.cfg.LegacyV1Version)
+	}
+	if len(versions) == 0 {
+		op, versions = unwrapKey, []string{""}
+	}
+	for _, version := range versions {
+		_, _, err := b.call(ctx, request{op, version, azkeys.EncryptionAlgorithmRSAOAEP256, make([]byte, minCiphertext)})
+		if err != nil && backends.AsError(err).Kind != backends.BadRequest {
+			return err
+		}
+	}
+	return nil
 }
 
 // call returns an operation's result, and the key version that gave it.

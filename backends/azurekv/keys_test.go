@@ -28,18 +28,36 @@ func TestConformance(t *testing.T) {
 				return azurekv.New(fake.Config("other"))
 			},
 			Faults: map[backendtest.Fault]func() func(){
-				backendtest.Outage:      answer(fakeazure.Unavailable()),
-				backendtest.Throttled:   answer(fakeazure.Throttled()),
-				backendtest.Hang:        answer(fakeazure.Fault{Hang: true}),
-				backendtest.Denied:      func() func() { return fake.Deny("wrapKey", "unwrapKey") },
-				backendtest.KeyUnusable: func() func() { return fake.Disable("k8s") },
-				backendtest.ErrorPage:   answer(fakeazure.ErrorPage()),
-				backendtest.ReadOnly:    func() func() { return fake.SetDates("k8s", fakeazure.Expired) },
+				backendtest.Outage:       answer(fakeazure.Unavailable()),
+				backendtest.Throttled:    answer(fakeazure.Throttled()),
+				backendtest.Hang:         answer(fakeazure.Fault{Hang: true}),
+				backendtest.Denied:       func() func() { return fake.Deny("wrapKey", "unwrapKey") },
+				backendtest.WrapDenied:   func() func() { return fake.Deny("wrapKey") },
+				backendtest.UnwrapDenied: func() func() { return fake.Deny("unwrapKey") },
+				backendtest.KeyUnusable:  func() func() { return fake.Disable("k8s") },
+				backendtest.ErrorPage:    answer(fakeazure.ErrorPage()),
+				backendtest.ReadOnly:     func() func() { return fake.SetDates("k8s", fakeazure.Expired) },
 			},
 			Rotate:       func() { fake.Rotate("k8s") },
 			MaxPlaintext: 190,
 		}
 	})
+}
+
+func TestAKeyForAnotherPluginsDataIsCheckedForDecrypt(t *testing.T) {
+	t.Parallel()
+	fake, version := start(t)
+	v1, v2 := fake.Config("k8s"), fake.Config("k8s")
+	v1.LegacyV1Version, v2.LegacyVersions = version, []string{version}
+	for _, cfg := range []azurekv.Config{v1, v2} {
+		for denied, passes := range map[string]bool{"unwrapKey": true, "decrypt": false} {
+			undo := fake.Deny(denied)
+			if err := open(t, cfg).(backends.UnwrapChecker).CheckUnwrap(t.Context()); (err == nil) != passes {
+				t.Errorf("without %s: %v", denied, err)
+			}
+			undo()
+		}
+	}
 }
 
 func TestASlotHoldsNameAndVersionHoweverTheKeyIsReached(t *testing.T) {

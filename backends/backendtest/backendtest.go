@@ -42,6 +42,10 @@ const (
 	// ReadOnly makes the key unwrap but no longer wrap. Wrap must fail with
 	// [backends.KeyUnusable], marked as StillUnwraps.
 	ReadOnly Fault = "read_only"
+	// WrapDenied takes away the right to wrap, and no other.
+	WrapDenied Fault = "wrap_denied"
+	// UnwrapDenied takes away the right to unwrap, and no other.
+	UnwrapDenied Fault = "unwrap_denied"
 )
 
 // Subject is one key in a working key service. The suite closes the backends
@@ -87,7 +91,7 @@ func Run(t *testing.T, setup func(t *testing.T) Subject) {
 	run("damaged_input", (*trial).damagedInput)
 	run("done_context", (*trial).doneContext)
 	run("rotation", (*trial).rotation)
-	for _, fault := range []Fault{Outage, Throttled, Denied, KeyUnusable, Hang, ErrorPage, ReadOnly} {
+	for _, fault := range []Fault{Outage, Throttled, Denied, KeyUnusable, Hang, ErrorPage, ReadOnly, WrapDenied, UnwrapDenied} {
 		run(string(fault), func(c *trial) { c.fault(fault) })
 	}
 }

@@ -3,6 +3,7 @@ package backendtest
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
@@ -11,11 +12,11 @@ import (
 
 type call func(context.Context) error
 
-// calls returns the two operations, on input that is good.
+// calls returns the operations, on input that is good.
 func (c *trial) calls() map[string]call {
 	wrapped := c.wrap(c.writer)
 	c.opens(c.reader, wrapped)
-	return map[string]call{
+	calls := map[string]call{
 		"Wrap": func(ctx context.Context) error {
 			_, err := c.writer.Wrap(ctx, []byte(secret))
 			return err
@@ -25,6 +26,10 @@ func (c *trial) calls() map[string]call {
 			return err
 		},
 	}
+	if checker, ok := c.reader.(backends.UnwrapChecker); ok {
+		calls["CheckUnwrap"] = checker.CheckUnwrap
+	}
+	return calls
 }
 
 func (c *trial) doneContext() {
@@ -62,7 +67,7 @@ func (c *trial) interrupt(name string, do call, after time.Duration) {
 
 func (c *trial) fault(fault Fault) {
 	induce, reason := c.Faults[fault], c.Impossible[fault]
-	optional := fault == ErrorPage || fault == ReadOnly
+	optional := slices.Contains([]Fault{ErrorPage, ReadOnly, WrapDenied, UnwrapDenied}, fault)
 	if optional && induce == nil {
 		reason = cmp.Or(reason, "the Subject does not list it")
 	}
@@ -74,6 +79,9 @@ func (c *trial) fault(fault Fault) {
 		return
 	}
 	calls := c.calls()
+	if fault == WrapDenied && calls["CheckUnwrap"] == nil {
+		c.Error("a backend whose right to wrap can be taken away alone must be an UnwrapChecker")
+	}
 	func() {
 		defer induce()()
 		for name, do := range calls {
@@ -99,20 +107,22 @@ func (c *trial) fault(fault Fault) {
 }
 
 func (c *trial) suffer(fault Fault, name string, do call) {
+	spared := fault == ReadOnly || fault == WrapDenied
+	if name == "Wrap" {
+		spared = fault == UnwrapDenied
+	}
+	if spared {
+		c.must(name+", which this fault leaves alone", do(c.ctx()))
+		return
+	}
 	kind := backends.Outage
 	switch fault {
 	case Hang:
 		c.interrupt(name, do, 100*time.Millisecond)
 		return
-	case Denied:
+	case Denied, WrapDenied, UnwrapDenied:
 		kind = backends.Denied
-	case KeyUnusable:
-		kind = backends.KeyUnusable
-	case ReadOnly:
-		if name == "Unwrap" {
-			c.must("Unwrap under a key that no longer wraps", do(c.ctx()))
-			return
-		}
+	case KeyUnusable, ReadOnly:
 		kind = backends.KeyUnusable
 	}
 	err := do(c.ctx())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -36,12 +37,7 @@ func NewReader(identityFile string) (backends.Backend, error) {
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		// The errors of age are dropped, since they may quote the key.
-		if id, err := age.ParseX25519Identity(line); err == nil {
-			r.add(id, id.Recipient())
-		} else if id, err := age.ParseHybridIdentity(line); err == nil {
-			r.add(id, id.Recipient())
-		} else {
+		if !r.parse(line) {
 			return nil, fmt.Errorf("line %d of %s is not a whole AGE-SECRET-KEY-… private key; "+
 				"give the file that age-keygen wrote, decrypted if it has a passphrase", number, identityFile)
 		}
@@ -50,6 +46,29 @@ func NewReader(identityFile string) (backends.Backend, error) {
 		return nil, fmt.Errorf("%s holds only comments; give the file that age-keygen wrote", identityFile)
 	}
 	return r, nil
+}
+
+// InFile reports whether a file has, among any other text, the private half of the key with that name.
+func InFile(file, name string) bool {
+	text, _ := secretfile.Read(file) // What cannot be read shows no key.
+	r := &reader{}
+	for _, word := range regexp.MustCompile(`AGE-SECRET-KEY-[0-9A-Z-]+`).FindAllString(text, -1) {
+		r.parse(word)
+	}
+	return slices.Contains(r.names, name)
+}
+
+// parse adds a private key, if text is one. It drops the errors of age, since they may quote the key.
+func (r *reader) parse(text string) bool {
+	if id, err := age.ParseX25519Identity(text); err == nil {
+		r.add(id, id.Recipient())
+		return true
+	}
+	id, err := age.ParseHybridIdentity(text)
+	if err == nil {
+		r.add(id, id.Recipient())
+	}
+	return err == nil
 }
 
 func (r *reader) add(private age.Identity, public recipient) {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -31,6 +32,7 @@ const (
 
 type backend struct {
 	cfg       Config
+	warning   string
 	transport *http.Transport
 	clients   *session.Keeper[*client]
 }
@@ -41,7 +43,7 @@ func New(cfg Config) (backends.Backend, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	b := &backend{cfg: cfg, transport: transport.New(nil)}
+	b := &backend{cfg: cfg, warning: cleartext.Warning(cfg.Endpoint), transport: transport.New(nil)}
 	b.clients = session.New(session.Source[*client]{
 		Origin:   "the source of the Google credentials (a token endpoint, or the metadata server)",
 		Acquire:  b.connect,
@@ -51,7 +53,7 @@ func New(cfg Config) (backends.Backend, error) {
 }
 
 func (b *backend) Info() backends.Info {
-	info := backends.Info{Type: "gcp", Key: b.cfg.Key}
+	info := backends.Info{Type: "gcp", Key: b.cfg.Key, Warning: b.warning, Cleartext: b.warning != ""}
 	if c, expiry, ok := b.clients.Peek(); ok {
 		info.Principal, info.CredentialSource, info.CredentialExpiry = c.principal, c.source, expiry
 	}
@@ -99,6 +101,23 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 	}
 	plaintext, err := b.open(ctx, wrapped.Ciphertext)
 	return backends.Unwrapped{Plaintext: plaintext}, err
+}
+
+// CheckUnwrap prefers a round trip. Junk shows the rights, but names no version and so shows no state.
+func (b *backend) CheckUnwrap(ctx context.Context) error {
+	wrapped, err := b.Wrap(ctx, []byte{0})
+	if err == nil {
+		_, err = b.open(ctx, wrapped.Ciphertext)
+		return err
+	}
+	if !backends.AsError(err).MayStillUnwrap() {
+		return err
+	}
+	_, err = b.open(ctx, make([]byte, 64))
+	if err != nil && backends.AsError(err).Kind == backends.BadRequest {
+		return nil
+	}
+	return err
 }
 
 // UnwrapLegacy reads what GoogleCloudPlatform/k8s-cloudkms-plugin stored: a bare

@@ -21,11 +21,13 @@ func TestConformance(t *testing.T) {
 			NewForeign: func() (backends.Backend, error) { return gcpkms.New(foreign) },
 			Rotate:     func() { fake.Rotate(cfg.Key) },
 			Faults: map[backendtest.Fault]func() func(){
-				backendtest.Outage:    induce(fakegcp.Unavailable()),
-				backendtest.Throttled: induce(fakegcp.Throttle()),
-				backendtest.ErrorPage: induce(fakegcp.ErrorPage()),
-				backendtest.Hang:      induce(fakegcp.Hang()),
-				backendtest.Denied:    func() func() { return fake.Deny(fakegcp.NodeAccount) },
+				backendtest.Outage:       induce(fakegcp.Unavailable()),
+				backendtest.Throttled:    induce(fakegcp.Throttle()),
+				backendtest.ErrorPage:    induce(fakegcp.ErrorPage()),
+				backendtest.Hang:         induce(fakegcp.Hang()),
+				backendtest.Denied:       func() func() { return fake.Deny(fakegcp.NodeAccount) },
+				backendtest.WrapDenied:   func() func() { return fake.DenyAll("useToEncrypt") },
+				backendtest.UnwrapDenied: func() func() { return fake.DenyAll("useToDecrypt") },
 				backendtest.KeyUnusable: func() func() {
 					fake.SetState(cfg.Key, 1, fakegcp.Disabled)
 					return func() { fake.SetState(cfg.Key, 1, fakegcp.Enabled) }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	p11 "github.com/miekg/pkcs11"
+
 	"github.com/kmsgateway/kms-gateway/backends"
 )
 
@@ -69,6 +71,14 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 		return s.unwrap(b.cfg, m, version, ciphertext)
 	})
 	return backends.Unwrapped{Plaintext: plaintext}, err
+}
+
+// CheckUnwrap looks for a key of the label that may decrypt.
+func (b *backend) CheckUnwrap(ctx context.Context) error {
+	_, err := call(ctx, b, "C_Decrypt", nil, func(s session, _ []byte) ([]key, error) {
+		return s.keys(b.cfg.Key, p11.CKA_DECRYPT)
+	})
+	return err
 }
 
 // Refresh logs in with what the PIN file holds now, unless the process is

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 )
@@ -25,8 +26,9 @@ const (
 )
 
 type backend struct {
-	cfg    Config
-	tokens *tokens
+	cfg     Config
+	warning string
+	tokens  *tokens
 }
 
 // transitRequest and transitReply cover hmac, encrypt and decrypt. JSON
@@ -55,7 +57,7 @@ func New(cfg Config) (backends.Backend, error) {
 	if _, err := newClient(cfg, nil); err != nil {
 		return nil, err
 	}
-	return &backend{cfg: cfg, tokens: newTokens(cfg)}, nil
+	return &backend{cfg: cfg, warning: cleartext.Warning(cfg.Address), tokens: newTokens(cfg)}, nil
 }
 
 func (b *backend) Info() backends.Info {
@@ -66,6 +68,8 @@ func (b *backend) Info() backends.Info {
 	return backends.Info{
 		Type:             "vault",
 		Key:              b.cfg.Key,
+		Warning:          b.warning,
+		Cleartext:        b.warning != "",
 		Principal:        b.cfg.principal(),
 		CredentialSource: b.cfg.source(),
 		CredentialExpiry: expiry,
@@ -134,6 +138,16 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (unwrapp
 		return err
 	})
 	return unwrapped, err
+}
+
+// CheckUnwrap sends junk, which Vault looks at only once the policy and the key have passed.
+func (b *backend) CheckUnwrap(ctx context.Context) error {
+	junk := "vault:v1:" + base64.StdEncoding.EncodeToString(make([]byte, 60))
+	_, err := b.UnwrapLegacy(ctx, backends.Stored{Ciphertext: []byte(junk)})
+	if err != nil && backends.AsError(err).Kind == backends.BadRequest {
+		return nil
+	}
+	return err
 }
 
 // UnwrapLegacy reads a bare Transit string, which is what the usual Vault

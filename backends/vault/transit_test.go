@@ -27,6 +27,9 @@ func TestConformance(t *testing.T) {
 		inject := func(fault testbed.VaultFault) func() func() {
 			return func() func() { proxy.Set(fault); return func() { proxy.Set(testbed.VaultPass) } }
 		}
+		grantOnly := func(paths ...string) func() func() {
+			return func() func() { v.Policy(key, paths...); return func() { v.Allow(key) } }
+		}
 		return backendtest.Subject{
 			New: func() (backends.Backend, error) {
 				return vault.New(vault.Config{Address: proxy.URL, Key: key, TokenFile: token})
@@ -39,11 +42,13 @@ func TestConformance(t *testing.T) {
 				backendtest.ReadOnly: "a Transit key that decrypts can always encrypt under its latest version",
 			},
 			Faults: map[backendtest.Fault]func() func(){
-				backendtest.Outage:    inject(testbed.VaultFail),
-				backendtest.Throttled: inject(testbed.VaultThrottle),
-				backendtest.Hang:      inject(testbed.VaultHang),
-				backendtest.ErrorPage: inject(testbed.VaultErrorPage),
-				backendtest.Denied:    func() func() { v.Deny(key); return func() { v.Allow(key) } },
+				backendtest.Outage:       inject(testbed.VaultFail),
+				backendtest.Throttled:    inject(testbed.VaultThrottle),
+				backendtest.Hang:         inject(testbed.VaultHang),
+				backendtest.ErrorPage:    inject(testbed.VaultErrorPage),
+				backendtest.Denied:       func() func() { v.Deny(key); return func() { v.Allow(key) } },
+				backendtest.WrapDenied:   grantOnly("transit/decrypt/" + key),
+				backendtest.UnwrapDenied: grantOnly("transit/hmac/"+key, "transit/encrypt/"+key),
 				backendtest.KeyUnusable: func() func() {
 					v.Write("transit/keys/"+key+"/config", params{"exportable": true, "allow_plaintext_backup": true})
 					saved, err := v.Call(http.MethodGet, "transit/backup/"+key, nil)

@@ -29,6 +29,8 @@ type kmsRequest struct {
 	KeyID                     string `json:"KeyId"`
 	Plaintext, CiphertextBlob []byte
 	EncryptionContext         map[string]string
+	DryRun                    bool
+	DryRunModifiers           []string
 }
 
 type kmsReply struct {
@@ -63,6 +65,8 @@ func (s *Server) serveKMS(w http.ResponseWriter, r *http.Request) {
 		refusal = who.denial("AccessDeniedException", op, in.KeyID)
 	case op == Encrypt:
 		out, refusal = s.encrypt(who, in)
+	case op == Decrypt && in.DryRun && slices.Contains(in.DryRunModifiers, "IGNORE_CIPHERTEXT"):
+		refusal = s.dryDecrypt(who, in.KeyID)
 	case op == Decrypt:
 		out, refusal = s.decrypt(who, in)
 	default:
@@ -124,6 +128,17 @@ func (s *Server) decrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
 		return kmsReply{}, refuse("InvalidCiphertextException", "")
 	}
 	return kmsReply{KeyID: key.arn, KeyMaterialID: m.id, Plaintext: plaintext, EncryptionAlgorithm: algorithm}, nil
+}
+
+// dryDecrypt answers with an error even when all is well, as KMS does.
+func (s *Server) dryDecrypt(who caller, keyID string) *apiError {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key, refusal := s.resolve(who, keyID)
+	if refusal != nil {
+		return refusal
+	}
+	return cmp.Or(s.checkUse(who, Decrypt, key), refuse("DryRunOperationException", "The dry run has passed."))
 }
 
 // keyOfBlob finds a blob's key in the caller's region, and checks it against

@@ -45,11 +45,16 @@ func (s *Server) authorize(r *http.Request, permission, resource string) (refusa
 	switch {
 	case !known || time.Now().After(g.expires) || s.disabled[g.principal]:
 		return rpcError(codes.Unauthenticated, "", "Request had invalid authentication credentials."), false
-	case s.denied[g.principal]:
+	case s.denied[g.principal], s.denied[permission]:
 		return rpcError(codes.PermissionDenied, "IAM_PERMISSION_DENIED",
 			"Permission '"+permission+"' denied on resource '"+resource+"' (or it may not exist)."), false
 	}
 	return refusal, true
+}
+
+// DenyAll takes one permission, such as "useToEncrypt", from every principal.
+func (s *Server) DenyAll(permission string) (undo func()) {
+	return s.mark(s.denied, "cloudkms.cryptoKeyVersions."+permission)
 }
 
 func (s *Server) tradeAssertion(_ *http.Request, body []byte) reply {
