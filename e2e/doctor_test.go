@@ -63,8 +63,8 @@ func TestDoctorFromInitToARunningCluster(t *testing.T) {
 	configWith := func(vaultSettings string) string {
 		out := filepath.Join(t.TempDir(), "config.yaml")
 		runCtl(t, env, 0, "init", "--out", out, "--listen", socket, "--health-port", health, "--key", s.primary.AWS.Key,
-			"--vault-key", vaultKey+",address="+s.vault.TLSURL+vaultSettings, "--new-escrow-key", out+".escrow",
-			"--state-dir", state)
+			"--vault-key", vaultKey+",address="+s.vault.TLSURL+vaultSettings,
+			"--new-escrow-key", t.TempDir()+"/escrow.key", "--state-dir", state)
 		return "--config=" + out
 	}
 	config := configWith(",caFile=" + s.vault.CAFile + ",tokenFile=" + token)

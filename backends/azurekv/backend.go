@@ -138,7 +138,8 @@ func (b *backend) CheckUnwrap(ctx context.Context) error {
 		op, versions = unwrapKey, []string{""}
 	}
 	for _, version := range versions {
-		_, _, err := b.call(ctx, request{op, version, azkeys.EncryptionAlgorithmRSAOAEP256, make([]byte, minCiphertext)})
+		junk := request{op, version, azkeys.EncryptionAlgorithmRSAOAEP256, make([]byte, minCiphertext)}
+		_, _, err := b.call(ctx, junk)
 		if err != nil && backends.AsError(err).Kind != backends.BadRequest {
 			return err
 		}

@@ -91,7 +91,8 @@ func Run(t *testing.T, setup func(t *testing.T) Subject) {
 	run("damaged_input", (*trial).damagedInput)
 	run("done_context", (*trial).doneContext)
 	run("rotation", (*trial).rotation)
-	for _, fault := range []Fault{Outage, Throttled, Denied, KeyUnusable, Hang, ErrorPage, ReadOnly, WrapDenied, UnwrapDenied} {
+	faults := []Fault{Outage, Throttled, Denied, KeyUnusable, Hang, ErrorPage, ReadOnly, WrapDenied, UnwrapDenied}
+	for _, fault := range faults {
 		run(string(fault), func(c *trial) { c.fault(fault) })
 	}
 }

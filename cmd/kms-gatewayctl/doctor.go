@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,9 +75,27 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showFindings(cmd, output, append(findings, data...))
+		findings = append(findings, data...)
+		if *output == formatTable {
+			fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n", headline(findings))
+		}
+		return showFindings(cmd, output, findings)
 	}
 	return cmd
+}
+
+// headline is the verdict on all findings.
+func headline(findings []verdict.Finding) string {
+	count := map[verdict.Result]int{}
+	for _, f := range findings {
+		count[f.Result]++
+	}
+	answer := "Passed"
+	if verdict.Failed(findings) {
+		answer = "Failed"
+	}
+	return fmt.Sprintf("%s: %d fail, %d warn, %d ok",
+		answer, count[verdict.Fail], count[verdict.Warn], count[verdict.OK])
 }
 
 // doctorSample bounds the calls for KMS v1 data, of which each object has a wrapped key of its own.

@@ -50,8 +50,14 @@ func TestInitMakesKeysThatTheDaemonAndDoctorAccept(t *testing.T) {
 	_, err = reader.Unwrap(t.Context(), wrapped)
 	testbed.Must(t, err)
 
+	exposed, _ := ctl(t, exitFailed, "doctor", "--config", out)
+	if !strings.HasPrefix(exposed, "Failed: 1 fail") || strings.Contains(exposed, "AGE-SECRET") {
+		t.Errorf("doctor does not lead with its verdict, or shows the key:\n%s", exposed)
+	}
+	wantText(t, exposed, "escrow-key", private)
+	testbed.Must(t, os.Remove(private))
 	before, _ := ctl(t, 0, "doctor", "--config", out, "--debug")
-	wantText(t, before, "round-trip local", "round-trip escrow", "is free")
+	wantText(t, before, "Passed: 0 fail", "round-trip local", "round-trip escrow", "is free")
 	if _, err := os.Stat(state); err == nil {
 		t.Error("init or doctor made stateDir, which is the daemon's")
 	}

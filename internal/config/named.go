@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 // NamedFile is a file that a backend reads, with the setting that names it.
@@ -38,7 +40,7 @@ func (f *Flags) NeededFiles(dir string) ([]NamedFile, error) {
 	if !info.Mode().IsRegular() {
 		return nil, errors.New(f.file + " is not a regular file, and cannot be read again")
 	}
-	data, err := os.ReadFile(f.file)
+	data, err := text.ReadRaw(f.file, maxFileSize)
 	if err != nil {
 		return nil, err
 	}

@@ -284,7 +284,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		{"systemd", `"/b/s"`, plan.Options{Key: key, EncryptionConfigFile: twoSockets}},
 		{
 			"systemd",
-			"only known fields",
+			"unknown field",
 			plan.Options{
 				Key:                  key,
 				EncryptionConfigFile: encryption(t, "{resources: [secrets], providers: [{new: {}}]}"),

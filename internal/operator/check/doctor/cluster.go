@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
-	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,10 +30,9 @@ type cluster struct {
 	server     *container
 	// plugin runs the gateway; without one the gateway runs on the host.
 	plugin *container
-	// kopsPlugins, kopsSockets and kopsFiles are those of a kOps spec.
+	// kopsPlugins are the containers of the kOps spec's pods.
+	kops        kops.Inspection
 	kopsPlugins []*container
-	kopsSockets []string
-	kopsFiles   []config.NamedFile
 	// minor is the API server's version, or 0; v1Gate is its KMSv1 feature gate, if set.
 	minor  kubeversion.Minor
 	v1Gate string
@@ -44,30 +40,24 @@ type cluster struct {
 
 func readCluster(o Options) (c *cluster, err error) {
 	c = &cluster{readFirst: o.ReadFirst}
-	var encryptionText []byte
+	var file *encryptionfile.File
+	if o.EncryptionConfig != "" {
+		file, err = encryptionfile.Read(o.EncryptionConfig)
+		if err != nil {
+			return nil, fmt.Errorf("--encryption-config: %w", err)
+		}
+	}
 	if o.Cluster != "" {
-		spec, err := kops.Inspect(o.Cluster, o.EncryptionConfig)
+		spec, err := kops.Inspect(o.Cluster, file)
 		if err != nil {
 			return nil, err
 		}
-		c.report = spec.Findings
-		c.encryption, encryptionText = spec.Encryption, spec.EncryptionText
-		c.kopsSockets = spec.Sockets
-		c.kopsFiles = spec.Files
-		c.minor = kubeversion.Minor(spec.Minor)
-		c.v1Gate = spec.KMSv1
+		c.kops, c.report, file = *spec, spec.Findings, spec.Encryption
+		c.minor, c.v1Gate = kubeversion.Minor(spec.Minor), spec.KMSv1
 		for _, pod := range spec.Pods {
 			for _, one := range pod.Spec.Containers {
 				c.kopsPlugins = append(c.kopsPlugins, &container{one, &pod.Spec})
 			}
-		}
-	} else if o.EncryptionConfig != "" {
-		encryptionText, err = os.ReadFile(o.EncryptionConfig)
-		if err == nil {
-			c.encryption, err = encryptionfile.Parse(encryptionText, o.EncryptionConfig)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--encryption-config: %w", err)
 		}
 	}
 	if o.APIServerManifest != "" {
@@ -75,8 +65,9 @@ func readCluster(o Options) (c *cluster, err error) {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
 	}
-	if c.encryption != nil {
-		c.refusals, err = startup.Refusals(encryptionText, c.serverReloads())
+	if file != nil {
+		c.encryption = file.EncryptionConfiguration
+		c.refusals, err = startup.Refusals(file.Text, c.serverReloads())
 		if err != nil {
 			return nil, fmt.Errorf("--encryption-config: %w", err)
 		}
@@ -148,68 +139,59 @@ func (c *cluster) check() report {
 	if c.server != nil {
 		c.checkServer()
 		c.checkServerFlags()
+		c.checkServerProbes()
 	}
 	if c.gateway != nil {
 		c.checkDirectories()
-		c.checkNeeds()
+	}
+	// A hosted control plane's pod uses the DNS and the tokens of another cluster.
+	if !c.hosted() {
+		for _, need := range c.needs {
+			c.warn("cold-start", need.Backend, need.Detail, need.Cure)
+		}
 	}
 	c.checkKopsFiles()
 	for _, plugin := range append(c.kopsPlugins, c.plugin) {
 		if plugin != nil {
-			c.checkLiveness(plugin, healthzPath(c.gateway),
-				"a KMS outage makes the kubelet restart the plugin, which loses its cached keys")
+			c.checkPluginProbes(plugin)
 		}
 	}
 	return c.report
 }
 
+// hosted reports whether the gateway is a sidecar with a network of its own.
+func (c *cluster) hosted() bool { return c.isSidecar(c.plugin) && !c.plugin.pod.HostNetwork }
+
 func (c *cluster) checkServer() {
 	const flag = "encryption-provider-config"
-	if files := c.server.flag(flag); len(files) == 0 {
+	if file := c.server.last(flag, ""); file == "" {
 		c.fail("encryption-flag", "", "kube-apiserver is given no EncryptionConfiguration",
 			"add --"+flag+", and mount that file")
-	} else if _, ok := c.server.locate(files[len(files)-1]); !ok {
-		c.fail("encryption-flag", "", "no volume of kube-apiserver holds "+files[len(files)-1], "mount its directory")
+	} else if _, ok := c.server.locate(file); !ok {
+		c.fail("encryption-flag", "", "no volume of kube-apiserver holds "+file, "mount its directory")
 	} else {
-		c.ok("encryption-flag", "", "kube-apiserver reads "+files[len(files)-1])
+		c.ok("encryption-flag", "", "kube-apiserver reads "+file)
 	}
-	c.checkLiveness(c.server, "/healthz",
-		"a KMS outage makes the kubelet restart the API server, which then cannot read Secrets")
-	if c.gateway == nil || !c.server.pod.HostNetwork && (c.plugin == nil || c.plugin.pod != c.server.pod) {
+	if c.gateway == nil || !c.server.pod.HostNetwork && !c.isSidecar(c.plugin) {
 		return
 	}
 	_, port, _ := net.SplitHostPort(c.gateway.HealthAddress)
-	secure := append([]string{"6443"}, c.server.flag("secure-port")...)
-	taken := append(c.server.flag("insecure-port"), secure[len(secure)-1])
+	taken := append(c.server.flag("insecure-port"), c.server.last("secure-port", "6443"))
 	if port != "0" && slices.Contains(taken, port) {
 		c.fail("port", c.gateway.HealthAddress, "kube-apiserver listens on this port",
 			"choose another with healthAddress or --health-port")
 	}
 }
 
-// checkLiveness looks for a probe that kills its container when the KMS is down.
-func (c *cluster) checkLiveness(who *container, healthz, harm string) {
-	for i, probe := range []*corev1.Probe{who.LivenessProbe, who.StartupProbe} {
-		if probe == nil || probe.HTTPGet == nil {
-			continue
-		}
-		page, err := url.Parse(probe.HTTPGet.Path)
-		if err != nil {
-			continue
-		}
-		detail := []string{"livenessProbe", "startupProbe"}[i] + " asks " + strconv.Quote(probe.HTTPGet.Path)
-		excluded := who == c.server && slices.ContainsFunc(page.Query()["exclude"], func(name string) bool {
-			return strings.HasPrefix(name, "kms-provider")
-		})
-		asked := path.Join("/", page.Path)
-		asksLiveness := asked == "/livez" || asked == healthz && excluded
-		switch {
-		case who == c.server && asksLiveness && !c.minor.Has(kubeversion.LivezWithoutKMS):
-			c.checkOldLivez(detail, page.Query()["exclude"])
-		case (asked == healthz || asked == "/readyz") && !excluded:
-			c.fail("liveness", who.Name, detail+", so "+harm, "probe /livez")
-		default:
-			c.ok("liveness", who.Name, detail)
-		}
+// checkServerFlags looks for flags that this version does not know.
+func (c *cluster) checkServerFlags() {
+	exits := "kube-apiserver " + c.minor.String() + " would not start: it has no "
+	if c.v1Gate != "" && !c.minor.Has(kubeversion.KMSv1Gate) {
+		c.fail("api-version", "", exits+"KMSv1 feature gate", "remove the gate; KMS v1 is on without it")
+	}
+	const reload = "--encryption-provider-config-automatic-reload"
+	isReload := func(word string) bool { return word == reload || strings.HasPrefix(word, reload+"=") }
+	if slices.ContainsFunc(c.server.words(), isReload) && !c.minor.Has(kubeversion.AutomaticReload) {
+		c.fail("encryption-flag", "", exits+reload, "remove the flag")
 	}
 }

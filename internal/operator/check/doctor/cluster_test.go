@@ -37,7 +37,7 @@ spec:
     volumeMounts: [{name: kms, mountPath: /kms}, {name: enc, mountPath: /enc}]
   volumes: [{name: kms, hostPath: {path: DIR}}, {name: enc, hostPath: {path: /enc}}]
 `
-	plugin = `{name: kms-gateway, livenessProbe: {httpGet: {path: /livez}}, ` +
+	plugin = `{name: kms-gateway, args: [--health-port=8083], livenessProbe: {httpGet: {path: /livez, port: 8083}}, ` +
 		`volumeMounts: [{name: kms, mountPath: DIR}]}`
 	nobody  = "securityContext: {}|securityContext: {runAsUser: 65534, runAsGroup: 65533}"
 	shared  = "hostPath: {path: DIR}|emptyDir: {}"
@@ -217,6 +217,63 @@ func TestClusterFaults(t *testing.T) {
 	}
 }
 
+func TestANameThatCoversNothingFailsDoctorAndManifests(t *testing.T) {
+	t.Parallel()
+	file := func(names string) string {
+		return testbed.WriteFile(t, "e.yaml", []byte(strings.Replace(encryption, "[secrets]", names, 1)))
+	}
+	wrong := file("[secrets, configmap, deployments]")
+	words := []string{`right name is "configmaps"`, `right name is "deployments.apps"`, "identity"}
+	wantFaults(t, examine(t, Options{EncryptionConfig: wrong}), "fail resource-name, fail resource-name",
+		append(words, "ok provider-order secrets written")...)
+	wantFaults(t, examine(t, Options{EncryptionConfig: file("[secrets, widgets.example.com, '*.apps']")}), "")
+	_, err := install.Generate("agent", plan.Options{Image: "example/gateway:1", EncryptionConfigFile: wrong})
+	testbed.Must(t, testbed.Mentions(fmt.Sprint(err), words...))
+}
+
+func TestProbesThatTheGatewayNeverAnswers(t *testing.T) {
+	t.Parallel()
+	const local = "httpGet: {path: /livez, port: 8083, host: 127.0.0.1"
+	for _, c := range []struct {
+		address, probe, word string
+		ownNetwork           bool
+	}{
+		{address: "127.0.0.1:8083", probe: local + "}"},
+		{address: "localhost:8083", probe: local + "}"},
+		{address: "0.0.0.0:8083", probe: local + "}"},
+		{address: "8083", probe: "httpGet: {path: 'livez?a', port: health}", ownNetwork: true},
+		{address: ":8083", probe: "tcpSocket: {port: 8083}"},
+		{address: ":8083", probe: "httpGet: {path: /live, port: 8083}", word: "404"},
+		{address: ":8083", probe: "httpGet: {path: /livez/, port: 8083}", word: "404"},
+		{address: ":8083", probe: "httpGet: {path: /livez, port: other}", word: "port other"},
+		{address: ":8083", probe: "tcpSocket: {port: 8080}", word: "port 8080"},
+		{address: ":8083", probe: "grpc: {port: 8083}", word: "plain HTTP"},
+		{address: ":8083", probe: local + ", scheme: HTTPS}", word: "plain HTTP"},
+		{address: ":8083", probe: local + "}", ownNetwork: true, word: "does not share"},
+		{address: "", probe: local + "}", word: `address is ""`},
+		{address: "[::1]:8083", probe: local + "}", word: "at 127.0.0.1"},
+		{address: "127.0.0.1:8083", probe: "httpGet: {path: /livez, port: 8083}", word: "names no host"},
+	} {
+		for _, kind := range []string{"livenessProbe", "startupProbe"} {
+			pod := testbed.WriteFile(t, "pod.yaml", fmt.Appendf(nil, `spec: {hostNetwork: %t, `+
+				`containers: [{name: kms-gateway, args: [%q], `+
+				`ports: [{name: health, containerPort: 8083}], %s: {%s}}]}`,
+				!c.ownNetwork, "--health-port="+c.address, kind, c.probe))
+			faults := "fail liveness"
+			if c.word == "" {
+				faults = ""
+			}
+			wantFaults(t, examine(t, Options{GatewayManifest: pod}), faults, kind, c.word)
+		}
+	}
+
+	pod := Options{GatewayManifest: testbed.WriteFile(t, "pod.yaml",
+		[]byte("spec: {containers: [{name: kms-gateway, args: [--config=/c], livenessProbe: {"+local+"}}}]}"))}
+	wantFaults(t, examine(t, pod), "warn liveness", "not checked")
+	wantFaults(t, only(examine(t, pod, configFlag(t, testbed.SocketPath(t), "", localKey(t))), liveness),
+		"fail liveness", `address is ""`)
+}
+
 func TestTakenPortsAndSockets(t *testing.T) {
 	t.Parallel()
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "OK") }))
@@ -246,7 +303,7 @@ func TestTakenPortsAndSockets(t *testing.T) {
 
 func TestKopsSpecOfTheOldGuide(t *testing.T) {
 	t.Parallel()
-	const testdata = "../install/kops/testdata/"
+	const testdata = "../../install/kops/testdata/"
 	data, err := os.ReadFile(testdata + "cluster.yaml")
 	testbed.Must(t, err)
 	spec := func(edits ...string) string {
@@ -284,6 +341,7 @@ func TestKopsSpecOfTheOldGuide(t *testing.T) {
 func TestBadInputIsExplainedAndNotQuoted(t *testing.T) {
 	t.Parallel()
 	junk := testbed.WriteFile(t, "junk", []byte("spec: HIDDEN"))
+	huge := testbed.WriteFile(t, "huge", make([]byte, 4<<20+1))
 	foreign := testbed.WriteFile(t, "foreign", []byte("kind: Service"))
 	for want, o := range map[string]Options{
 		"nothing to check":               {},
@@ -292,6 +350,9 @@ func TestBadInputIsExplainedAndNotQuoted(t *testing.T) {
 		"not a Pod":                      {APIServerManifest: junk},
 		"named kube-apiserver":           {APIServerManifest: foreign},
 		"named kms-gateway":              {GatewayManifest: foreign},
+		"larger than 4 MiB":              {GatewayManifest: huge},
+		"4 MiB, the limit":               {Cluster: huge},
+		"larger than 1 MiB":              {EncryptionConfig: huge},
 		"no Cluster":                     {Cluster: foreign},
 		"no such file":                   {APIServerManifest: junk + "2"},
 	} {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
@@ -76,12 +75,4 @@ func (r *report) warn(check, subject, detail, cure string) {
 
 func (r *report) fail(check, subject, detail, cure string) {
 	r.add(verdict.Fail, check, subject, detail, cure)
-}
-
-// healthzPath is the path that fails while a keyring cannot serve. cfg may be nil.
-func healthzPath(cfg *gateway.Config) string {
-	if cfg == nil || cfg.HealthzPath == "" {
-		return "/healthz"
-	}
-	return cfg.HealthzPath
 }

@@ -10,7 +10,9 @@ import (
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/resources"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
@@ -33,6 +35,9 @@ func (c *cluster) checkEncryption() {
 				"write unix:///PATH, with three slashes")
 		}
 		c.checkVersion(kms)
+	}
+	for name, fault := range plan.Misspelt(c.encryption) {
+		c.fail("resource-name", name, fault, plan.MendName)
 	}
 	for _, r := range c.encryption.Resources {
 		c.checkOrder(r)
@@ -102,17 +107,22 @@ func (c *cluster) checkVersion(kms *apiv1.KMSConfiguration) {
 func (c *cluster) checkOrder(r apiv1.ResourceConfiguration) {
 	const check = "provider-order"
 	const cure = "put the kms provider first; if this is the read-first step of a roll, say so with --read-first"
-	first, resources := r.Providers[0], strings.Join(r.Resources, ",")
+	effective := slices.DeleteFunc(slices.Clone(r.Resources), func(name string) bool {
+		_, wrong := resources.Misspelt(name)
+		return wrong
+	})
+	first, names := r.Providers[0], strings.Join(effective, ",")
 	reads := slices.ContainsFunc(r.Providers, func(p apiv1.ProviderConfiguration) bool { return p.KMS != nil })
 	switch {
+	case names == "":
 	case first.KMS != nil:
-		c.ok(check, resources, "written through "+first.KMS.Name)
+		c.ok(check, names, "written through "+first.KMS.Name)
 	case !reads && !encryptionfile.CoversSecrets(r): // These are kept from the KMS on purpose.
 	case reads && c.readFirst:
-		c.ok(check, resources, "read through the KMS, and not yet written")
+		c.ok(check, names, "read through the KMS, and not yet written")
 	case first.Identity != nil:
-		c.fail(check, resources, "identity is first, so they are written in the clear", cure)
+		c.fail(check, names, "identity is first, so they are written in the clear", cure)
 	default:
-		c.warn(check, resources, "they are written under a key in this file, and not through the KMS", cure)
+		c.warn(check, names, "they are written under a key in this file, and not through the KMS", cure)
 	}
 }

@@ -31,8 +31,7 @@ func (c *cluster) checkFiles(flags *config.Flags) {
 	}
 	for _, who := range gateways {
 		// The pod takes relative paths from where its own copy of the config is.
-		configs := append([]string{flags.File()}, who.flag("config")...)
-		for _, file := range c.namedFiles(flags, path.Dir(configs[len(configs)-1])) {
+		for _, file := range c.namedFiles(flags, path.Dir(who.last("config", flags.File()))) {
 			file.Path = who.absolute(file.Path)
 			if c.checkFileMount(who, file) && !c.isSidecar(who) {
 				c.checkFileAccess(who, file.Path)
@@ -44,11 +43,11 @@ func (c *cluster) checkFiles(flags *config.Flags) {
 // checkKopsFiles checks only mounts, since a spec may be examined far from its nodes.
 func (c *cluster) checkKopsFiles() {
 	for _, who := range c.kopsGateways() {
-		for _, file := range c.kopsFiles {
+		for _, file := range c.kops.Files {
 			c.checkFileMount(who, file)
 		}
 	}
-	if c.gateway == nil && len(c.kopsFiles) > 0 {
+	if c.gateway == nil && len(c.kops.Files) > 0 {
 		c.warn(fileAccess, "", "whether the pod can read the files that the spec's config names was not checked",
 			"run doctor on a control-plane node, with --config too")
 	}
@@ -71,7 +70,9 @@ func (c *cluster) kopsGateways() []*container {
 	return running(pods, "kms-gateway")
 }
 
-func (c *cluster) isSidecar(who *container) bool { return c.server != nil && who.pod == c.server.pod }
+func (c *cluster) isSidecar(who *container) bool {
+	return c.server != nil && who != nil && who.pod == c.server.pod
+}
 
 // absolute resolves a path as the container's process does.
 func (c *container) absolute(name string) string {

@@ -4,34 +4,43 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/internal/readpath"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
+
+const useTLS = "give an https:// address, or that of a proxy on loopback which speaks TLS"
 
 // checkKeys tries all backends at once, and reports in the config's order.
 func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 	var trials []*trial
-	var retired report
+	var uncalled report
 	for _, k := range cfg.Keyrings {
 		for _, b := range k.Backends {
 			t := &trial{Member: b, timeout: o.Timeout, attemptTimeout: k.Settings.WithDefaults().AttemptTimeout}
 			if len(cfg.Keyrings) > 1 {
 				t.Name = k.Listen + " " + b.Name
 			}
-			if b.Retired {
-				retired.ok("retired", t.Name, "is not called, and needs none of its files, until data asks for it")
-				continue
+			t.checkEscrow(cfg.File)
+			switch {
+			case b.Backend.Info().Cleartext: // A call would give the credentials away.
+				uncalled.fail("cleartext", t.Name, b.Backend.Info().Warning, useTLS)
+			case b.Retired:
+				uncalled.ok("retired", t.Name, "is not called, and needs none of its files, until data asks for it")
+			default:
+				trials = append(trials, t)
 			}
-			trials = append(trials, t)
 		}
 	}
 	done := make(chan struct{})
@@ -51,11 +60,33 @@ func checkKeys(ctx context.Context, cfg gateway.Config, o Options) report {
 	for _, t := range trials {
 		r = append(r, t.report...)
 	}
-	return slices.Concat(r, retired, checkSeparation(cfg))
+	return slices.Concat(r, uncalled, checkSeparation(cfg))
+}
+
+// checkEscrow looks beside the config for the private key, which init leaves there.
+func (t *trial) checkEscrow(configFile string) {
+	if !t.Backend.Info().WrapOnly {
+		return
+	}
+	dir := filepath.Dir(configFile)
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		t.warn("escrow-key", t.Name, "its private key was not looked for: "+err.Error(), "run doctor as root")
+	}
+	for _, entry := range entries {
+		if file := filepath.Join(dir, entry.Name()); escrow.InFile(file, t.Backend.Info().Key) {
+			t.fail("escrow-key", t.Name, "its private key, which opens all data, is in "+file,
+				"store that file offline, and then delete it here")
+		}
+	}
 }
 
 // checkSeparation tells of the rule for keyrings whose role may open each other's data.
 func checkSeparation(cfg gateway.Config) (r report) {
+	opensOtherKeys := func(m policy.Member) bool {
+		_, wide := m.Backend.(backends.Wide)
+		return wide
+	}
 	var sockets []string
 	for _, k := range cfg.Keyrings {
 		if slices.ContainsFunc(k.Backends, opensOtherKeys) {
@@ -68,11 +99,6 @@ func checkSeparation(cfg gateway.Config) (r report) {
 				"for one to read data under another's key, list that key in it as decryptOnly")
 	}
 	return r
-}
-
-func opensOtherKeys(m policy.Member) bool {
-	_, wide := m.Backend.(backends.Wide)
-	return wide
 }
 
 // trial is the test of one backend in one location.
@@ -96,18 +122,11 @@ func (t *trial) everywhere(ctx context.Context) {
 	if !ok {
 		return
 	}
-	replicas := replicated.Replicas()
-	reports := make([]report, len(replicas))
+	reports := make([]report, len(replicated.Replicas()))
 	var all sync.WaitGroup
-	for i, replica := range replicas {
-		there := trial{
-			Member: policy.Member{
-				Name:        t.Name + " " + replica.Info().Location,
-				Backend:     replica,
-				DecryptOnly: t.DecryptOnly,
-			},
-			timeout: t.timeout, attemptTimeout: t.attemptTimeout,
-		}
+	for i, replica := range replicated.Replicas() {
+		there := *t
+		there.Name, there.Backend, there.report = t.Name+" "+replica.Info().Location, replica, nil
 		all.Go(func() {
 			there.run(ctx, home)
 			reports[i] = there.report
@@ -125,7 +144,7 @@ func (t *trial) run(ctx context.Context, fromHome *sample) *sample {
 		return nil
 	}
 	t.slowest = 0 // Acquiring credentials has a longer limit of its own.
-	own := &sample{plaintext: []byte("kms-gateway doctor " + rand.Text())}
+	own := &sample{plaintext: readpath.ProbeText()}
 	wrapErr := t.call(ctx, func(ctx context.Context) (err error) {
 		own.wrapped, err = b.Wrap(ctx, own.plaintext)
 		return err
@@ -136,21 +155,34 @@ func (t *trial) run(ctx context.Context, fromHome *sample) *sample {
 			err = t.call(ctx, func(ctx context.Context) error { return s.open(ctx, b) })
 		}
 	}
+	onlyReads := t.DecryptOnly && wrapErr != nil && backends.AsError(wrapErr).MayStillUnwrap()
+	checker, canAsk := b.(backends.UnwrapChecker)
+	if onlyReads && canAsk {
+		err = t.call(ctx, checker.CheckUnwrap)
+	}
+	if info := b.Info(); info.Cleartext { // The environment has chosen the endpoint.
+		t.fail("cleartext", t.Name, info.Warning, useTLS)
+	}
 	// This comes last, since a call to another service may teach an SDK to hide a wrong clock.
 	confirmed := t.identify(ctx)
 	key := b.Info().Type + " key " + b.Info().Key
 	switch {
-	case t.DecryptOnly && mayNotWrap(wrapErr):
-		t.warn("round-trip", t.Name,
-			"this decryptOnly key may not wrap, so nothing shows that it opens data: "+describe(wrapErr),
-			`prove it on stored data with "kms-gatewayctl audit --config"`)
+	case onlyReads && !canAsk:
+		t.fail("round-trip", t.Name,
+			"this decryptOnly key may not wrap, so nothing shows that it may unwrap: "+describe(wrapErr),
+			`let it wrap, or prove it on stored data with "kms-gatewayctl audit --config"`)
 	case err != nil:
 		t.failure(err, false)
+	case onlyReads:
+		t.ok("round-trip", t.Name, key+" does not wrap, and its service says that this identity may unwrap")
 	case b.Info().WrapOnly:
 		t.ok("round-trip", t.Name, key+" wraps; only its private key, which is kept offline, can open")
 	default:
 		t.ok("round-trip", t.Name,
 			fmt.Sprintf("%s wraps and opens; the slowest call took %v", key, t.slowest.Round(time.Millisecond)))
+	}
+	if wrapErr != nil {
+		own = nil
 	}
 	if err != nil {
 		return nil
@@ -181,15 +213,6 @@ func (s *sample) open(ctx context.Context, b backends.Backend) error {
 		}
 	}
 	return err
-}
-
-// mayNotWrap is true of a refusal that a key meant only for reading may well meet.
-func mayNotWrap(err error) bool {
-	if err == nil {
-		return false
-	}
-	e := backends.AsError(err)
-	return e.Kind == backends.BadRequest || e.Kind == backends.Denied && !e.BadCredentials
 }
 
 // identify says who the backend acts as, unless it has no credentials, and reports
@@ -223,4 +246,22 @@ func (t *trial) identify(ctx context.Context) (confirmed bool) {
 func (t *trial) failure(err error, acquiring bool) {
 	check, cure := diagnose(err, acquiring)
 	t.fail(check, t.Name, describe(err), cure)
+}
+
+// checkToken warns of the one credential that the gateway cannot replace by itself.
+func (t *trial) checkToken(info backends.Info, confirmed bool) {
+	const check = "token-expiry"
+	switch end := info.CredentialExpiry; {
+	case info.Type != "vault" || info.CredentialSource != "tokenFile":
+	case !end.IsZero():
+		t.warn(check, t.Name,
+			fmt.Sprintf("the token ends at %s, in %v, and the gateway never renews a tokenFile",
+				end.UTC().Format(time.RFC3339), time.Until(end).Round(time.Second)),
+			"unless Vault Agent or the like keeps it alive, log in with appRole or cert")
+	case !confirmed:
+		t.warn(check, t.Name, "Vault did not say when the token ends, and the gateway never renews a tokenFile",
+			`grant "read" on auth/token/lookup-self, as the default policy does`)
+	default:
+		t.ok(check, t.Name, "the token does not expire")
+	}
 }

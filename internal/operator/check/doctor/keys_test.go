@@ -7,7 +7,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +19,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway"
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -173,8 +177,73 @@ func TestReplicasOldKeysAndEscrow(t *testing.T) {
 
 	aws.SetKeyState(old, fakeaws.Enabled)
 	aws.Deny(fakeaws.NodeRole, fakeaws.Encrypt)
-	wantFaults(t, examine(t, Options{}, configFlag(t, testbed.SocketPath(t), "", localKey(t), retired)),
-		"warn round-trip", "audit --config")
+	flag = configFlag(t, testbed.SocketPath(t), "", localKey(t), retired)
+	wantFaults(t, examine(t, Options{}, flag), "", "may unwrap")
+	aws.DenyOnKey(old, fakeaws.Decrypt)
+	wantFaults(t, examine(t, Options{}, flag), "fail permission", "fail permission old kms:Decrypt")
+
+	calls := aws.CallsFor(old)
+	retired.Retired = true
+	wantFaults(t, examine(t, Options{}, configFlag(t, testbed.SocketPath(t), "", localKey(t), retired)), "")
+	if aws.CallsFor(old) != calls {
+		t.Error("a retired backend was called")
+	}
+}
+
+func TestAKeyThatCannotBeAskedIsNotOK(t *testing.T) {
+	t.Parallel()
+	b := fakebackend.New(fakebackend.NewKey("old"))
+	b.Set(func(_ context.Context, operation string) error {
+		if operation == "wrap" {
+			return &backends.Error{Kind: backends.Denied, Err: io.EOF}
+		}
+		return nil
+	})
+	one := trial{Member: policy.Member{Backend: b, DecryptOnly: true}, timeout: testbed.Patience}
+	one.everywhere(t.Context())
+	wantFaults(t, one.report, "fail round-trip", "audit --config")
+}
+
+// The names here reach only the name server of TestMain, which knows none.
+func TestEndpointsInTheClear(t *testing.T) {
+	const remote = "http://keys.invalid:8200"
+	aws := startAWS(t, fakeaws.Options{})
+	key := aws.CreateKey(fakeaws.KeySpec{Replicas: []string{"us-west-2"}}).ARN
+	for _, backend := range []string{
+		`vault: {key: k, tokenFile: /absent, address: "%s"}`,
+		`gcp: {key: projects/p/locations/l/keyRings/r/cryptoKeys/k, credentialsFile: /absent, endpoint: "%s"}`,
+		`azure: {key: "https://v.vault.azure.net/keys/k", managedIdentity: {endpoint: "%s"}}`,
+		`aws: {key: "` + key + `", endpoint: "%s"}`,
+		`aws: {key: "` + key + `", replicaRegions: [us-west-2], replicaEndpoints: {us-west-2: "%s"}}`,
+	} {
+		name := testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil,
+			`{version: 1, healthAddress: "", keyrings: [{listen: %q, backends: [{name: a, `+backend+`}]}]}`,
+			testbed.SocketPath(t), remote))
+		wantFaults(t, examine(t, Options{}, "--config="+name), "fail cleartext", remote)
+		file, err := config.ReadFile(name)
+		testbed.Must(t, err)
+		warnings, _, err := file.Review()
+		testbed.Must(t, err)
+		testbed.Must(t, testbed.Mentions(fmt.Sprint(warnings), remote, "in the clear"))
+	}
+	t.Setenv("AWS_ENDPOINT_URL_KMS", remote)
+	flag := configFlag(t, testbed.SocketPath(t), "", testbed.Backend{Name: "a", AWS: testbed.AWSBackend{Key: key}})
+	wantFaults(t, examine(t, Options{}, flag), "fail cleartext, fail dns", remote)
+}
+
+func TestOnlyTheConfiguredEscrowsPrivateKeyIsAFault(t *testing.T) {
+	t.Parallel()
+	ours, err := age.GenerateHybridIdentity()
+	testbed.Must(t, err)
+	other, err := age.GenerateX25519Identity()
+	testbed.Must(t, err)
+	flag := configFlag(t, testbed.SocketPath(t), "", localKey(t),
+		testbed.Backend{Name: "safe", Escrow: testbed.EscrowBackend{Recipient: ours.Recipient().String()}})
+	notes := filepath.Dir(strings.TrimPrefix(flag, "--config=")) + "/notes"
+	for key, faults := range map[string]string{other.String(): "", ours.String(): "fail escrow-key"} {
+		testbed.Must(t, os.WriteFile(notes, []byte("The key is "+key+".\n"), 0o600))
+		wantFaults(t, examine(t, Options{}, flag), faults)
+	}
 }
 
 // A type of backend that doctor has never heard of gets the same diagnoses.

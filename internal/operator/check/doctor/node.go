@@ -22,8 +22,7 @@ import (
 
 // checkHost leaves this machine alone if the gateway is a sidecar with a network of its own.
 func (c *cluster) checkHost(ctx context.Context, timeout time.Duration) (r report) {
-	sidecar := c.server != nil && c.plugin != nil && c.plugin.pod == c.server.pod
-	if !sidecar || c.plugin.pod.HostNetwork {
+	if !c.hosted() {
 		return checkNode(ctx, *c.gateway, timeout)
 	}
 	if c.gateway.HealthAddress != "" {

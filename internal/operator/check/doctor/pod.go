@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/mounts"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
 // container is a container with its pod.
@@ -24,7 +24,7 @@ type container struct {
 
 // readPods returns the pods in a file, and the pod templates of its workloads.
 func readPods(name string) (pods []*corev1.PodSpec, err error) {
-	data, err := os.ReadFile(name)
+	data, err := plan.ReadManifest(name)
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +101,12 @@ func (c *container) flag(name string) (values []string) {
 		}
 	}
 	return values
+}
+
+// last returns the value of a flag that counts, or fallback.
+func (c *container) last(name, fallback string) string {
+	values := append([]string{fallback}, c.flag(name)...)
+	return values[len(values)-1]
 }
 
 // place is where a file really is: on the host, or in a volume of one pod.

@@ -53,7 +53,7 @@ func (c *cluster) checkSockets() {
 // served maps the plugin's sockets to their keyrings, which are nil if only a kOps spec names them.
 func (c *cluster) served() map[place]*gateway.Keyring {
 	served := map[place]*gateway.Keyring{}
-	for _, socket := range c.kopsSockets {
+	for _, socket := range c.kops.Sockets {
 		served[onHost(socket)] = nil
 	}
 	if c.gateway == nil {

@@ -2,14 +2,12 @@ package kops
 
 import (
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
-	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
@@ -28,18 +26,18 @@ type Inspection struct {
 	// Files are those that the gateway's config in the spec names.
 	Files []config.NamedFile
 	// Encryption is the given file, else the spec's own, else nil.
-	Encryption *apiv1.EncryptionConfiguration
+	Encryption *encryptionfile.File
+	// HealthAddress is that of the gateway's config in the spec, if it sets one.
+	HealthAddress *string
 	// Minor is Kubernetes' minor version, or 0. KMSv1 is that feature gate's value, if set.
 	Minor int
 	KMSv1 string
-	// EncryptionText is Encryption as it was written. It may hold keys.
-	EncryptionText []byte
 
 	dir serverDir
 }
 
 // Inspect examines a spec. An error is a file that cannot be read.
-func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
+func Inspect(clusterFile string, given *encryptionfile.File) (*Inspection, error) {
 	s, err := readSpec(clusterFile)
 	if err != nil {
 		return nil, fmt.Errorf("--cluster: %w", err)
@@ -56,15 +54,7 @@ func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
 		in.add(verdict.Warn, "liveness", "kube-apiserver", healthzProbed(),
 			"upgrade Kubernetes, or give the keyring a second backend")
 	}
-	if encryptionConfigFile != "" {
-		in.EncryptionText, err = os.ReadFile(encryptionConfigFile)
-		if err == nil {
-			in.Encryption, err = encryptionfile.Parse(in.EncryptionText, encryptionConfigFile)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--encryption-config: %w", err)
-		}
-	}
+	in.Encryption = given
 	byHand := get(s.cluster, "kubeAPIServer", "encryptionProviderConfig").Value
 	found := false
 	for i, list := range s.assetLists() {
@@ -74,11 +64,11 @@ func Inspect(clusterFile, encryptionConfigFile string) (*Inspection, error) {
 			found = found || ours
 			encryption := byHand != "" && at == byHand
 			if encryption && in.Encryption == nil {
-				in.EncryptionText = content(asset)
-				in.Encryption, err = encryptionfile.Parse(in.EncryptionText, fmt.Sprintf("the file asset %q", name))
+				parsed, err := encryptionfile.Parse(content(asset), fmt.Sprintf("the file asset %q", name))
 				if err != nil {
 					return nil, fmt.Errorf("--cluster: %w", err)
 				}
+				in.Encryption = &encryptionfile.File{EncryptionConfiguration: parsed, Text: content(asset)}
 			}
 			if ours || encryption {
 				in.checkRoles(name, get(asset, "roles"), i > 0)
@@ -120,6 +110,7 @@ func (in *Inspection) readPlugin(name, at string, data []byte) bool {
 	}
 	in.Pods, in.Sockets = append(in.Pods, p.pods...), append(in.Sockets, p.sockets...)
 	if p.ours {
+		in.HealthAddress = p.config.HealthAddress
 		in.Files = append(in.Files, p.config.NeededFiles()...)
 		for _, k := range p.config.Keyrings {
 			in.Sockets = append(in.Sockets, encryptionfile.SocketOf(k.Listen))
@@ -166,7 +157,7 @@ func (in *Inspection) checkRoles(name string, list *yaml.Node, inGroup bool) {
 func (in *Inspection) checkSockets() {
 	sockets := slices.Clone(in.Sockets)
 	if in.Encryption != nil {
-		sockets = append(sockets, encryptionfile.Sockets(in.Encryption)...)
+		sockets = append(sockets, encryptionfile.Sockets(in.Encryption.EncryptionConfiguration)...)
 	}
 	slices.Sort(sockets)
 	for _, socket := range slices.Compact(sockets) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -30,7 +29,7 @@ func readSpec(name string) (*spec, error) {
 	data := []byte("apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\n")
 	if name != "" {
 		var err error
-		data, err = os.ReadFile(name)
+		data, err = plan.ReadManifest(name)
 		if err != nil {
 			return nil, err
 		}

@@ -3,8 +3,8 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +15,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/resources"
 )
 
 func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {
@@ -37,20 +38,45 @@ func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, er
 
 // readAccepted refuses what the API server would, since the steps would inherit the fault.
 func readAccepted(name string) (*apiv1.EncryptionConfiguration, error) {
-	text, err := os.ReadFile(name)
+	file, err := encryptionfile.Read(name)
 	if err != nil {
 		return nil, err
 	}
-	c, err := encryptionfile.Parse(text, name)
-	if err != nil {
-		return nil, err
-	}
-	refusals, err := startup.Refusals(text, false)
+	refusals, err := startup.Refusals(file.Text, false)
 	if len(refusals) > 0 {
 		return nil, fmt.Errorf("kube-apiserver would not start with %s: %s; give the file that it runs with",
 			name, refusals[0])
 	}
-	return c, err
+	var faults []string
+	for _, fault := range Misspelt(file.EncryptionConfiguration) {
+		faults = append(faults, fault)
+	}
+	if len(faults) > 0 {
+		return nil, fmt.Errorf("%s: %s; %s", name, strings.Join(faults, "; "), MendName)
+	}
+	return file.EncryptionConfiguration, err
+}
+
+// MendName is the cure for what Misspelt finds.
+const MendName = "correct or remove the name, with identity among its entry's providers until a rewrap has " +
+	"encrypted what is stored"
+
+// Misspelt yields each name of a resource that has no effect, with what is wrong.
+func Misspelt(c *apiv1.EncryptionConfiguration) iter.Seq2[string, string] {
+	return func(yield func(name, fault string) bool) {
+		for _, r := range c.Resources {
+			for _, name := range r.Resources {
+				right, wrong := resources.Misspelt(name)
+				fault := fmt.Sprintf("%q is no built-in resource, so it covers nothing", name)
+				if right != "" {
+					fault += fmt.Sprintf(" (the right name is %q)", right)
+				}
+				if wrong && !yield(name, fault) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // planSteps only ever adds providers and changes their order, so that all

@@ -2,6 +2,11 @@
 // the EncryptionConfiguration steps and the IAM statements.
 package plan
 
+import "github.com/kmsgateway/kms-gateway/internal/text"
+
+// ReadManifest reads a file of Kubernetes objects, or a kOps spec, within the limit for those.
+func ReadManifest(name string) ([]byte, error) { return text.ReadFile(name, 4*text.MiB) }
+
 // Options are the flags of "kms-gatewayctl manifests", field for flag.
 type Options struct {
 	// Key is an AWS key to serve in the direct format. It excludes ConfigFile.

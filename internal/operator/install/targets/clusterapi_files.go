@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
-	"os"
 	"path"
 	"regexp"
 
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
 // maxContent is the most that Cluster API takes in a file's content.
@@ -131,12 +131,12 @@ func checkPresentEncryption(own []fields, at string, p *plan.Plan) error {
 			"was not compared with it. The patches write that file; no command or image may write it again.", at))
 		return nil
 	}
-	given, err := os.ReadFile(p.EncryptionConfigFile)
+	given, err := encryptionfile.Read(p.EncryptionConfigFile)
 	if err != nil {
 		return err
 	}
 	want, wantErr := yaml.YAMLToJSON(present)
-	got, gotErr := yaml.YAMLToJSON(given)
+	got, gotErr := yaml.YAMLToJSON(given.Text)
 	if wantErr != nil || gotErr != nil || !bytes.Equal(got, want) {
 		return fmt.Errorf("--encryption-config differs from the object's file %q; "+
 			"give that file's content, so that the cluster's data stays readable", at)

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
@@ -65,7 +65,7 @@ func readControlPlane(name string) (controlPlane, error) {
 		return controlPlane{}, errors.New("give the KubeadmControlPlane as --cluster, " +
 			"so that the patches keep its files, flags and volumes; " + saveControlPlane)
 	}
-	data, err := os.ReadFile(name)
+	data, err := plan.ReadManifest(name)
 	if err != nil {
 		return controlPlane{}, fmt.Errorf("--cluster: %w", err)
 	}

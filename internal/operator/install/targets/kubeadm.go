@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/version"
@@ -87,7 +86,7 @@ func readKubeadm(name string) (cluster fields, others [][]byte, err error) {
 		cluster = fields{}
 		return cluster, nil, set(cluster, "kind", "ClusterConfiguration")
 	}
-	data, err := os.ReadFile(name)
+	data, err := plan.ReadManifest(name)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--cluster: %w", err)
 	}
