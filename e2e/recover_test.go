@@ -136,8 +136,8 @@ resources:
 		[]byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: plain}"))
 	backup := store.snapshot()
 	withConfig := []string{"--snapshot", backup, "--config", node.ConfigFile()}
-	got := auditOf(t, env, 0, append(withConfig, "--without-key=primary")...)
-	if got.Opened != 6 || got.ShortOfSlots != 0 {
+	got := auditOf(t, env, 1, append(withConfig, "--without-key=primary")...) // It still writes.
+	if got.Opened != 6 || got.ShortOfSlots != 0 || got.Lost != 0 {
 		t.Errorf("the backup has %+v", got)
 	}
 	got = auditOf(t, env, 1, append(withConfig, "--without-key=primary", "--without-key=standby")...)

@@ -25,8 +25,7 @@ func auditCommand() *cobra.Command {
 		Long: "Count the objects in etcd by resource, provider and key, and tell whether a key may be deleted. " +
 			"It only reads.\n" +
 			"Backups need the keys that they were written under, so give every snapshot that you may restore.\n\n" +
-			"The exit status is 1 if an object cannot be read, if one would be lost --without-key, " +
-			"or if that key is unknown.",
+			"The report begins with its question and the verdict: yes, no or unknown. Only yes exits 0.",
 		Example: `  kms-gatewayctl audit --snapshot today.db
   kms-gatewayctl audit --snapshot today.db --snapshot monday.db --config config.yaml --without-key retired
   kms-gatewayctl audit --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert client.crt --key client.key`,
@@ -40,7 +39,8 @@ func auditCommand() *cobra.Command {
 	flags, output := cmd.Flags(), outputFlag(cmd)
 	from.add(cmd)
 	flags.StringArrayVar(&o.Without, "without-key", nil,
-		"ask whether a key may be deleted: its name, its label in the table, or its backend in --config; repeatable")
+		"ask whether a key may be deleted: its name, its label in the table or its backend in --config; "+
+			"or whether the data would survive the loss of a region; repeatable")
 	flags.IntVar(&o.MaxNames, "max-names", 1000, "how many lost objects to name for each source")
 	flags.StringVar(&files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
 	flags.StringVar(&files.EncryptionConfig, "encryption-config", "",
@@ -97,55 +97,10 @@ func auditSources(cmd *cobra.Command, o audit.Options, from *sourceFlags) (*audi
 	return audit.Run(cmd.Context(), o, sources...)
 }
 
-func describeAudit(t *table, r *audit.Report) {
-	for _, s := range r.Sources {
-		t.row(fmt.Sprintf("%s: %d objects, %d decrypted as proof, %s, %d old revisions with plaintext",
-			s.Name, s.Objects, s.Opened, describeSlots(s), s.OldPlaintext))
-		t.row("RESOURCE", "OBJECTS", "OLD", "PROVIDER", "FORMAT", "KEYS")
-		for _, g := range s.Groups {
-			describeGroup(t, g)
-		}
-		t.row()
-		for _, d := range s.DeadSlots {
-			t.row(fmt.Sprintf("The slot of %s does not open in %d objects: %s", d.Key, d.Objects, d.Reason))
-		}
-		describeProblems(t, "LOST", s.LostObjects)
-		if more := s.Lost - len(s.LostObjects); more > 0 {
-			t.row(fmt.Sprintf("and %d more; raise --max-names to see them", more))
-		}
-	}
-	for _, m := range r.WithoutKeys {
-		t.row(fmt.Sprintf("Without %s, which matches %s.", m.Key, cmp.Or(strings.Join(m.Matches, ", "), "nothing")))
-	}
-	if r.OK && len(r.WithoutKeys) > 0 && r.Verdict == audit.Proven {
-		t.row("No object in these sources would be lost.")
-	} else if r.OK && len(r.WithoutKeys) > 0 {
-		t.row("No object in these sources would be lost, if what is assumed below holds.")
-	}
-	for _, note := range r.Notes {
-		t.row(note)
-	}
-	t.row()
-	describeGrounds(t, "Proven:", r.Proven)
-	describeGrounds(t, "Assumed:", r.Assumed)
-	describeGrounds(t, "Not checked:", r.NotChecked)
-	t.row("Verdict:", string(r.Verdict))
-}
-
 func describeGrounds(t *table, heading string, sentences []string) {
 	for _, sentence := range sentences {
 		t.row(heading, sentence)
 	}
-}
-
-func describeSlots(s audit.Source) string {
-	switch {
-	case s.SlotsChecked:
-		return fmt.Sprintf("%d short of slots", s.ShortOfSlots)
-	case s.ShortOfSlots > 0:
-		return fmt.Sprintf("at least %d short of slots", s.ShortOfSlots)
-	}
-	return "slots not checked"
 }
 
 func describeGroup(t *table, g audit.Group) {
@@ -184,4 +139,64 @@ func describeProblems(t *table, heading string, problems []stored.Problem) {
 		t.row(p.Object, p.Reason)
 	}
 	t.row()
+}
+
+func describeAudit(t *table, r *audit.Report) {
+	t.row("Verdict:", string(r.Answer))
+	t.row("Question:", r.Question)
+	describeGrounds(t, "Why:", r.Reasons)
+	for _, m := range r.WithoutKeys {
+		t.row("Without:", m.Key+", which matches "+cmp.Or(strings.Join(m.Matches, ", "), "nothing"))
+	}
+	describeGrounds(t, "Seen:", r.Proven)
+	describeGrounds(t, "Not asked:", r.Assumed)
+	describeGrounds(t, "Not checked:", r.NotChecked)
+	describeGrounds(t, "Note:", r.Notes)
+	for _, s := range r.Sources {
+		t.row()
+		describeSource(t, s)
+	}
+}
+
+func describeSource(t *table, s audit.Source) {
+	t.row(describeCounts(s))
+	shown := slices.DeleteFunc(slices.Clone(s.Groups), func(g audit.Group) bool { return !g.Sensitive })
+	if len(shown) > 0 {
+		t.row("RESOURCE", "OBJECTS", "OLD", "PROVIDER", "FORMAT", "KEYS")
+	}
+	for _, g := range shown {
+		describeGroup(t, g)
+	}
+	if len(shown) < len(s.Groups) {
+		t.row(fmt.Sprintf("%d other resources are in the clear; --output json lists them.", len(s.Groups)-len(shown)))
+	}
+	for _, d := range s.DeadSlots {
+		t.row(fmt.Sprintf("The slot of %s does not open in %d objects: %s", d.Key, d.Objects, d.Reason))
+	}
+	if len(s.LostObjects) > 0 {
+		t.row()
+	}
+	describeProblems(t, "LOST", s.LostObjects)
+	if s.Lost > len(s.LostObjects) {
+		t.row(fmt.Sprintf("and %d more; raise --max-names to see them", s.Lost-len(s.LostObjects)))
+	}
+}
+
+// describeCounts leaves out the figures that are 0.
+func describeCounts(s audit.Source) string {
+	line := fmt.Sprintf("%s: %d objects", s.Name, s.Objects)
+	add := func(format string, count int) {
+		if count > 0 {
+			line += fmt.Sprintf(format, count)
+		}
+	}
+	add(", %d decrypted as proof", s.Opened)
+	if s.SlotsChecked {
+		add(", %d short of slots", s.ShortOfSlots)
+	} else {
+		add(", at least %d short of slots", s.ShortOfSlots)
+	}
+	add(", %d in the clear", s.InTheClear)
+	add(", %d old revisions with plaintext", s.OldPlaintext)
+	return line
 }

@@ -51,12 +51,12 @@ func TestAuditIsEvidenceOfWhatItRead(t *testing.T) {
 	file, err := config.ReadFile(k.config)
 	testbed.Must(t, err)
 	r := ctlJSON[audit.Report](t, 0, "audit", "--snapshot", snapshot, "--config", k.config,
-		"--encryption-config", encryption, "--without-key=offline")
+		"--encryption-config", encryption)
 	read := r.Sources[0].Evidence
 	if r.Verdict != audit.Proven || r.Time.IsZero() || r.Version == "" || r.ConfigHash != file.Hash() ||
 		r.EncryptionConfigHash != "sha256:"+sum(encryption) || read.SHA256 != sum(snapshot) || read.Revision != 2 {
 		t.Errorf("got %+v", r)
 	}
 	out, _ := ctl(t, 0, "audit", "--snapshot", snapshot)
-	wantText(t, out, "slots not checked", "Assumed:", "Not checked:")
+	wantText(t, out, "Is every live value well formed?", "Not asked:", "etcdctl defrag")
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -16,7 +17,18 @@ func TestAuditFindsThatABackupStillNeedsAKey(t *testing.T) {
 	backup := fake.New(t).Secret("a", fake.Plaintext).Secret("a", p).Secret("b", p).Save()
 	today := fake.New(t).Secret("a", fake.Plaintext).Save()
 	args := []string{"audit", "--config", k.config, "--without-key", "primary", "--snapshot", today}
-	out, _ := ctl(t, 0, args...)
+	out, _ := ctl(t, exitFailed, args...)
+	wantText(t, out, "backend primary still writes")
+
+	args[2] = testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil, `version: 1
+keyrings:
+  - listen: /run/kms.sock
+    backends: [{name: next, local: {keyFile: %q}}, {name: primary, decryptOnly: true, local: {keyFile: %q}}]
+`, newOfflineKeys(t).keyFile, k.keyFile))
+	out, _ = ctl(t, 0, args...)
+	if !strings.HasPrefix(out, "Verdict:") || strings.Contains(out, "Not ") || strings.Contains(out, ", 0 ") {
+		t.Errorf("got %s", out)
+	}
 	wantText(t, out, "No object in these sources would be lost", "Backups need the keys")
 
 	args = append(args, "--snapshot", backup, "--max-names=1")

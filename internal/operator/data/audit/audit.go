@@ -20,7 +20,7 @@ type Options struct {
 	Prefix stored.Prefix
 	// Keys may be empty. If it has backends, objects are decrypted as proof.
 	Keys *unlock.Keys
-	// Without names the keys that are to be deleted.
+	// Without names the keys that are to be deleted, or regions that might be lost.
 	Without []string
 	// MaxNames bounds the lost objects that are named for each source.
 	MaxNames int
@@ -43,16 +43,7 @@ func Run(ctx context.Context, o Options, sources ...etcdread.Source) (*Report, e
 		r.Sources = append(r.Sources, s)
 	}
 	r.WithoutKeys = removal.matches()
-	r.OK = r.Fault() == nil
-	r.Notes = []string{
-		"Backups need the keys that they were written under: before deleting a key, " +
-			"audit each one that you may restore, with a further --snapshot.",
-	}
-	if slices.ContainsFunc(r.Sources, func(s Source) bool { return s.OldPlaintext > 0 }) {
-		r.Notes = append(r.Notes,
-			"Old revisions hold plaintext until etcd is compacted and defragmented, and for good in backups.")
-	}
-	r.stateGrounds(o.Keys)
+	r.conclude(o, removal.judge(ctx, o.Keys))
 	return r, nil
 }
 
@@ -69,7 +60,7 @@ func readSource(ctx context.Context, o Options, removal *removal, source etcdrea
 		t.Prefixes = stored.Prefixes{stored.DefaultPrefix}
 	}
 	e := &examiner{
-		Options: o, server: newServer(o.Keys), removal: removal, prefixes: t.Prefixes, sampled: map[[2]string]int{},
+		Options: o, server: server{o.Keys}, removal: removal, prefixes: t.Prefixes, sampled: map[[2]string]int{},
 	}
 	err = etcdread.Map(ctx, source, func(record etcdread.Record) *outcome { return e.examine(ctx, record) }, t.add)
 	if err != nil {

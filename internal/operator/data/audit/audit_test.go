@@ -11,6 +11,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -23,11 +24,11 @@ func envelopeOf(t testing.TB, writers ...backends.Backend) fake.Provider {
 	return fake.KMS(t, "gateway", fake.Seed, fake.Envelope(t, false, writers...))
 }
 
-// options configures the backends, named b0, b1 and so on, as legacy readers.
+// options configures the backends, named b0, b1 and so on, as legacy readers that do not write.
 func options(without string, configured ...backends.Backend) audit.Options {
 	var ring []policy.Member
 	for i, b := range configured {
-		ring = append(ring, policy.Member{Name: fmt.Sprint("b", i), Backend: b, Legacy: true})
+		ring = append(ring, policy.Member{Name: fmt.Sprint("b", i), Backend: b, Legacy: true, DecryptOnly: true})
 	}
 	return audit.Options{
 		Prefix:   stored.DefaultPrefix,
@@ -57,7 +58,7 @@ func wantLost(t *testing.T, r *audit.Report, names ...string) {
 	for _, p := range r.Sources[0].LostObjects {
 		got = append(got, strings.TrimPrefix(p.Object, "secrets/default/"))
 	}
-	if !slices.Equal(got, names) || r.OK != (len(names) == 0) {
+	if !slices.Equal(got, names) || (r.Answer == verdict.No) != (len(names) > 0) {
 		t.Errorf("lost %v with fault %v, want %q", r.Sources[0].LostObjects, r.Fault(), names)
 	}
 }
@@ -87,7 +88,7 @@ widgets.example.com plaintext   [] 1 1 false
 	if strings.Join(got, "") != want || s.Objects != 7 || s.OldPlaintext != 2 || s.ShortOfSlots != 1 || s.Opened != 0 {
 		t.Errorf("got %+v:\n%s", s, strings.Join(got, ""))
 	}
-	s = run(t, store, options("", a, b, newBackend("c"))).Sources[0]
+	s = run(t, store, writing("", a, b, newBackend("c"))).Sources[0]
 	if s.ShortOfSlots != 3 || s.Opened != 4 || s.Lost != 0 {
 		t.Errorf("with three configured backends: %+v", s)
 	}

@@ -32,6 +32,8 @@ type outcome struct {
 	// name is the KMS provider's, or the key's under another provider.
 	name            string
 	damaged, opened bool
+	// tenant marks a value outside the given prefix.
+	tenant bool
 	// lost says why the object is unreadable, or would be.
 	lost error
 	dead []DeadSlot
@@ -46,7 +48,7 @@ func (e *examiner) examine(ctx context.Context, record etcdread.Record) *outcome
 		if !record.Damaged && !stored.IsEncrypted(record.Value) {
 			return nil
 		}
-		o.resource = stored.OtherResource
+		o.resource, o.tenant = stored.OtherResource, e.Prefix != "" && !record.Damaged
 	}
 	o.value, o.lost = stored.Parse(record.Value)
 	v := o.value
@@ -55,6 +57,8 @@ func (e *examiner) examine(ctx context.Context, record etcdread.Record) *outcome
 	}
 	o.name, o.damaged = v.Name, o.lost != nil
 	switch {
+	case o.tenant:
+		o.lost = e.examineTenant(ctx, record.Key, o)
 	case o.damaged:
 	case v.Provider == stored.Plaintext:
 		_, o.lost = e.server.reach(o.resource, v)
@@ -105,7 +109,7 @@ func (e *examiner) examineKMS(ctx context.Context, etcdKey string, o *outcome) e
 		} else if err != nil {
 			return err
 		}
-		o.opened, o.dead = true, deadSlots(ctx, keys.Backends, v)
+		o.opened, o.dead = true, e.deadSlots(ctx, keys.Backends, etcdKey, v)
 	}
 	if len(e.Without) == 0 {
 		return nil
@@ -125,20 +129,6 @@ func (e *examiner) inSample(o *outcome) bool {
 	return e.sampled[kind] <= e.Sample
 }
 
-// deadSlots tries each slot, since one that opens hides the failure of the rest.
-func deadSlots(ctx context.Context, among []*unlock.Backend, v stored.Value) (dead []DeadSlot) {
-	if v.Header == nil {
-		return nil
-	}
-	for i, slot := range v.Header.Slots {
-		asked, err := openSlot(ctx, among, v, i)
-		if asked && err != nil {
-			dead = append(dead, DeadSlot{Key: readpath.Label(slot), Reason: err.Error()})
-		}
-	}
-	return dead
-}
-
 // openSlot returns nil if one of these backends opens the slot at index.
 func openSlot(ctx context.Context, among []*unlock.Backend, v stored.Value, index int) (asked bool, err error) {
 	err = errNotConfigured
@@ -153,4 +143,50 @@ func openSlot(ctx context.Context, among []*unlock.Backend, v stored.Value, inde
 		}
 	}
 	return asked, err
+}
+
+// examineTenant asks only whether the removal harms another cluster's value. Its keys and its file are not ours.
+func (e *examiner) examineTenant(ctx context.Context, etcdKey string, o *outcome) error {
+	v := o.value
+	switch {
+	case len(e.Without) == 0:
+		return nil
+	case o.damaged:
+		return o.lost
+	case !v.KMS():
+		slots := staticSlots(v.Provider, v.KeyNames()...)
+		e.removal.see(slots)
+		return e.removal.losesUnopened(slots)
+	}
+	e.removal.see(v.Slots())
+	if o.old || !e.removal.touches(ctx, v) {
+		return nil
+	}
+	return e.removal.loses(ctx, e.Keys.Backends, etcdKey, v)
+}
+
+// deadSlots tries each slot, since one that opens hides the failure of the rest.
+func (e *examiner) deadSlots(
+	ctx context.Context, among []*unlock.Backend, etcdKey string, v stored.Value,
+) (dead []DeadSlot) {
+	if v.Header == nil {
+		return nil
+	}
+	for i, slot := range v.Header.Slots {
+		asked, err := openSlot(ctx, among, v, i)
+		if !asked || err == nil {
+			continue
+		}
+		d := DeadSlot{Key: readpath.Label(slot), Reason: err.Error()}
+		for _, b := range among {
+			if !b.Writes() || !b.Holds(slot) || !e.removal.spares(b) {
+				continue
+			}
+			if _, err := b.Open(ctx, etcdKey, v); err != nil {
+				d.Writer = b.Name
+			}
+		}
+		dead = append(dead, d)
+	}
+	return dead
 }

@@ -30,6 +30,11 @@ func (r *Report) Findings() (all []verdict.Finding) {
 		for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 			all = append(all, kinds[kind].finding(s.Name, kind, r.EncryptionConfigHash != ""))
 		}
+		if s.InTheClear > 0 && r.EncryptionConfigHash != "" {
+			all = append(all, warning(s.Name,
+				fmt.Sprintf("%d objects that this file encrypts are still in the clear", s.InTheClear),
+				"run rewrap once every API server has the file"))
+		}
 		for _, d := range s.DeadSlots {
 			all = append(all, warning(s.Name,
 				fmt.Sprintf("the slot of %s does not open in %d objects: %s", d.Key, d.Objects, d.Reason),
@@ -52,7 +57,7 @@ func (r *Report) Findings() (all []verdict.Finding) {
 func byProviderAndKey(groups []Group) map[string]Group {
 	kinds := map[string]Group{}
 	for _, g := range groups {
-		if g.Objects == 0 {
+		if g.Objects == 0 || g.tenant {
 			continue
 		}
 		kind := strings.TrimSpace(string(g.Provider) + " " + g.Name)

@@ -2,9 +2,13 @@ package audit
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // Verdict is how far a report can be relied on.
@@ -14,7 +18,7 @@ type Verdict string
 const (
 	// Proven means that nothing was assumed.
 	Proven Verdict = "proven"
-	// Assumed means that no fault was found, but that something was taken on trust.
+	// Assumed means that the answer is yes, but that the question was narrowed for want of a file.
 	Assumed Verdict = "assumed"
 	Failed  Verdict = "failed"
 )
@@ -29,19 +33,53 @@ func (g Group) untried() int {
 
 func (g Group) kms() bool { return g.Provider == stored.KMSv1 || g.Provider == stored.KMSv2 }
 
-// stateGrounds says what the report rests on, and gives the verdict.
-func (r *Report) stateGrounds(keys *unlock.Keys) {
-	r.Proven, r.Assumed, r.NotChecked = []string{}, []string{}, []string{}
+// count adds up a figure over the groups of the cluster that is audited.
+func (s Source) count(figure func(Group) int) (sum int) {
+	for _, g := range s.Groups {
+		if !g.tenant {
+			sum += figure(g)
+		}
+	}
+	return sum
+}
+
+// question is the widest one that the given files can answer.
+func question(o Options) string {
+	config, encryption := len(o.Keys.Backends) > 0, o.Keys.Encryption != nil
+	switch {
+	case len(o.Without) > 0:
+		return fmt.Sprintf("Can these sources and files do without %s?", strings.Join(o.Without, " and "))
+	case config && encryption:
+		return "Does every live object open, and is it protected as these files say?"
+	case config:
+		return "Does every live KMS object open, also through its slots of the backends that write?"
+	case encryption:
+		return "Is every live object stored as the EncryptionConfiguration says, under a provider that it lists?"
+	}
+	return "Is every live value well formed?"
+}
+
+// conclude adds what the sources show to v, and gives the answer.
+func (r *Report) conclude(o Options, v verdict.Verdict) {
+	r.Assumed, r.NotChecked = []string{}, []string{}
+	r.Notes = []string{"Backups need the keys that they were written under: before deleting a key, " +
+		"audit each one that you may restore, with a further --snapshot."}
 	for _, s := range r.Sources {
-		r.stateSource(s, keys)
+		s.judge(o, &v)
+		r.noteLeftovers(s)
+		if len(o.Without) == 0 {
+			r.stateLimits(s, o.Keys)
+		}
 	}
-	if keys.Encryption == nil {
-		r.Assumed = append(r.Assumed, "The API server lists each object's provider, and asks a keyring that holds "+
-			"its key. Give --encryption-config to check that.")
-	} else {
-		r.NotChecked = append(r.NotChecked, "Whether the API server starts with its file. Ask doctor.")
+	if len(o.Without) == 0 && o.Keys.Encryption == nil {
+		r.Assumed = append(r.Assumed,
+			"Whether the API server lists each object's provider. Give --encryption-config.")
 	}
-	r.NotChecked = append(r.NotChecked, "Other backups, later writes, and whether old revisions open.")
+	if len(o.Without) > 0 && v.Answer() == verdict.Yes {
+		v.Saw("No object in these sources would be lost.")
+	}
+	r.Question, r.Answer, r.OK, r.fault = question(o), v.Answer(), v.Answer() == verdict.Yes, v.Err()
+	r.Proven, r.Reasons = append([]string{}, v.Seen...), append([]string{}, v.Reasons()...)
 	switch {
 	case !r.OK:
 		r.Verdict = Failed
@@ -52,45 +90,71 @@ func (r *Report) stateGrounds(keys *unlock.Keys) {
 	}
 }
 
-func (r *Report) stateSource(s Source, keys *unlock.Keys) {
-	var readable, untriedKMS, untriedStatic, envelopes, outside int
-	for _, g := range s.Groups {
-		readable += g.readable
-		if g.kms() {
-			untriedKMS += g.untried()
-		} else {
-			untriedStatic += g.untried()
-		}
-		if g.Format == formatEnvelope {
-			envelopes += g.Objects
-		}
-		if g.Resource == stored.OtherResource {
-			outside += g.Objects
+// state hands on a sentence about so many objects, unless there are none.
+func (s Source) state(to func(string), objects int, text string) {
+	if objects > 0 {
+		to(fmt.Sprintf("%s: %d %s", s.Name, objects, text))
+	}
+}
+
+func (s Source) judge(o Options, v *verdict.Verdict) {
+	removing, keys := len(o.Without) > 0, o.Keys
+	switch {
+	case s.Lost > 0 && removing:
+		v.Refute(fmt.Sprintf("keep the key: %d objects would be lost in %s", s.Lost, s.Name))
+	case s.Lost > 0:
+		s.state(v.Refute, s.Lost, "objects cannot be read")
+	case keys.Encryption != nil:
+		s.state(v.Saw, s.count(func(g Group) int { return g.Objects }),
+			"objects have their provider in the EncryptionConfiguration.")
+	default:
+		s.state(v.Saw, s.count(func(g Group) int { return g.Objects }), "objects are well formed.")
+	}
+	s.state(v.Saw, s.count(func(g Group) int { return g.readable }), "objects were decrypted.")
+	for _, d := range s.DeadSlots {
+		if d.Writer != "" {
+			s.state(v.Refute, d.Objects, fmt.Sprintf("objects have a slot that backend %s, which writes, "+
+				"does not open; mend that backend, or run rewrap", d.Writer))
 		}
 	}
-	state := func(list *[]string, objects int, text string) {
-		if objects > 0 {
-			*list = append(*list, fmt.Sprintf("%s: %d %s", s.Name, objects, text))
-		}
+	switch {
+	case removing:
+	case keys.Encryption != nil:
+		s.state(v.Refute, s.InTheClear,
+			"objects are in the clear, although the EncryptionConfiguration encrypts them; run rewrap")
+	case len(keys.Backends) > 0:
+		s.state(v.Doubt, s.InTheClear,
+			"objects are in the clear, and may be meant to be encrypted; run rewrap, or give --encryption-config")
 	}
-	if len(r.WithoutKeys) > 0 {
-		state(&r.Proven, readable, "objects were decrypted with keys that stay.")
-	} else {
-		state(&r.Proven, readable, "objects were decrypted.")
+}
+
+// noteLeftovers tells where plaintext outlives its encryption.
+func (r *Report) noteLeftovers(s Source) {
+	s.state(func(note string) { r.Notes = append(r.Notes, note) }, s.OldPlaintext,
+		"old revisions hold plaintext until etcd is compacted and defragmented, and for good in backups.")
+	if !slices.ContainsFunc(s.Groups, func(g Group) bool { return g.Provider != stored.Plaintext }) {
+		return
 	}
-	if keys.Encryption != nil && s.Lost == 0 {
-		state(&r.Proven, s.Objects-outside, "objects have their provider in the EncryptionConfiguration.")
+	cure := `"etcdctl defrag" on each member`
+	if s.Evidence.Kind == etcdread.KindSQLite {
+		cure = "SQLite's VACUUM"
 	}
-	const trusted = "objects are under the keys that they name, and those keys work. "
-	state(&r.Assumed, untriedKMS, trusted+"No KMS was asked: give --config to decrypt them.")
-	state(&r.Assumed, untriedStatic, trusted+"Give --encryption-config to decrypt them.")
-	state(&r.Assumed, outside, "values outside the --etcd-prefix are another API server's, which can read them.")
-	if !s.SlotsChecked {
-		state(&r.NotChecked, envelopes,
-			"envelopes may be short of slots. Only --config says how many they should have.")
+	r.NotChecked = append(r.NotChecked,
+		fmt.Sprintf("%s: freed pages, which may hold earlier plaintext until you run %s.", s.Name, cure))
+}
+
+// stateLimits says what lies beyond the question, and which flag would widen it.
+func (r *Report) stateLimits(s Source, keys *unlock.Keys) {
+	untried := s.count(Group.untried)
+	flag := "--config"
+	if len(keys.Backends) > 0 || !slices.ContainsFunc(s.Groups, Group.kms) {
+		flag = "--encryption-config"
+	}
+	if untried > 0 {
+		r.Assumed = append(r.Assumed, fmt.Sprintf("Whether %d objects of %s open. Give %s.", untried, s.Name, flag))
 	}
 	for _, prefix := range s.OtherPrefixes {
-		r.NotChecked = append(r.NotChecked, fmt.Sprintf("%s: the objects in the clear under %s. "+
-			"Leave out --etcd-prefix to cover them.", s.Name, prefix))
+		r.NotChecked = append(r.NotChecked, fmt.Sprintf("%s: the objects under %s. "+
+			"Leave out --etcd-prefix to cover them, unless they are another cluster's.", s.Name, prefix))
 	}
 }

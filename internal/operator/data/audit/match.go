@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -18,36 +19,16 @@ import (
 // counts as one of them.
 type removal struct {
 	names []string
-	// gone and kept divide the configured backends.
-	gone, kept []*unlock.Backend
+	// gone holds the backends whose keys are named.
+	gone []*unlock.Backend
+	// left holds what remains of each backend: itself, nothing, or its places outside the named regions.
+	left map[*unlock.Backend][]*unlock.Backend
 
 	mu sync.Mutex
 	// matched holds, for each name, what it was taken to mean.
 	matched []map[string]bool
-}
-
-func newRemoval(keys *unlock.Keys, names []string) *removal {
-	r := &removal{names: names}
-	for range names {
-		r.matched = append(r.matched, map[string]bool{})
-	}
-	for _, b := range keys.Backends {
-		named := false
-		for i, name := range names {
-			if name == b.Name || means(name, slotOf(b.Type, b.Key)) {
-				named, r.matched[i]["backend "+b.Name] = true, true
-			}
-		}
-		if named {
-			r.gone = append(r.gone, b)
-		} else {
-			r.kept = append(r.kept, b)
-		}
-	}
-	for _, key := range keys.Static {
-		r.see(staticSlots(key.Provider, key.Name))
-	}
-	return r
+	// seen holds, by label, a slot of each stored or static key that was matched.
+	seen map[string]envelope.Slot
 }
 
 func slotOf(keyType, name string) envelope.Slot {
@@ -70,9 +51,10 @@ func staticSlots(provider stored.Provider, names ...string) (slots []envelope.Sl
 func (r *removal) see(slots []envelope.Slot) {
 	for i, name := range r.names {
 		for _, slot := range slots {
-			if means(name, slot) {
+			if means(name, slot) || name == regionOf(slot.Key.Name) {
+				label := readpath.Label(slot)
 				r.mu.Lock()
-				r.matched[i][readpath.Label(slot)] = true
+				r.matched[i][label], r.seen[label] = true, slot
 				r.mu.Unlock()
 			}
 		}
@@ -95,18 +77,12 @@ func (r *removal) named(slot envelope.Slot) bool {
 // the label, the key's name, the last part of that name, or a name that has a
 // version more or less. An ARN goes by its key id, whatever the region.
 func means(given string, slot envelope.Slot) bool {
-	switch stored.Provider(given) {
-	case stored.AESCBC, stored.AESGCM, stored.Secretbox:
-		if given == slot.Type {
-			return true
-		}
-	}
-	if given == readpath.Label(slot) || strings.EqualFold(given, slot.Key.Name) {
+	if isStatic(slot) && given == slot.Type || given == readpath.Label(slot) || strings.EqualFold(given, slot.Key.Name) {
 		return true
 	}
 	// A plugin's key_id, which is its slot's version, often names the key behind it.
 	behind := slot.Key.Version
-	if slot.Type == "plugin" && strings.Contains(behind, "/") && means(given, slotOf("", behind)) {
+	if slot.Type == pluginType && strings.Contains(behind, "/") && means(given, slotOf("", behind)) {
 		return true
 	}
 	canonical := func(name string) string {
@@ -118,4 +94,61 @@ func means(given string, slot envelope.Slot) bool {
 	given, name := canonical(strings.TrimPrefix(given, slot.Type+":")), canonical(slot.Key.Name)
 	return given == name || given == path.Base(name) || strings.HasPrefix(given, name+"/") ||
 		strings.HasPrefix(name, given+"/")
+}
+
+func newRemoval(keys *unlock.Keys, names []string) *removal {
+	r := &removal{names: names, left: map[*unlock.Backend][]*unlock.Backend{}, seen: map[string]envelope.Slot{}}
+	for range names {
+		r.matched = append(r.matched, map[string]bool{})
+	}
+	for _, b := range keys.Backends {
+		r.divide(b)
+	}
+	for _, key := range keys.Static {
+		r.see(staticSlots(key.Provider, key.Name))
+	}
+	return r
+}
+
+// divide works out what the removal leaves of a backend.
+func (r *removal) divide(b *unlock.Backend) {
+	places := b.Places()
+	left, named := slices.Clone(places), false
+	for i, name := range r.names {
+		inRegion := func(p *unlock.Backend) bool { return name == cmp.Or(p.Location, regionOf(p.Key)) }
+		if name == b.Name || means(name, slotOf(b.Type, b.Key)) {
+			named, r.matched[i]["backend "+b.Name] = true, true
+		} else if slices.ContainsFunc(places, inRegion) {
+			left, r.matched[i]["backend "+b.Name+" in that region"] = slices.DeleteFunc(left, inRegion), true
+		}
+	}
+	switch {
+	case named:
+		r.gone, left = append(r.gone, b), nil
+	case len(left) == len(places):
+		left = []*unlock.Backend{b}
+	}
+	r.left[b] = left
+}
+
+// spares reports whether the removal leaves a backend as it is.
+func (r *removal) spares(b *unlock.Backend) bool { return slices.Contains(r.left[b], b) }
+
+func (r *removal) seenSlots() []envelope.Slot { return slices.Collect(maps.Values(r.seen)) }
+
+func isStatic(slot envelope.Slot) bool {
+	return slices.Contains([]stored.Provider{stored.AESCBC, stored.AESGCM, stored.Secretbox}, stored.Provider(slot.Type))
+}
+
+// regionOf returns the region in the name of a key of AWS or Google Cloud, or "".
+func regionOf(key string) string {
+	const arnRegion, pathRegion = 3, 3
+	arn, parts := strings.Split(key, ":"), strings.Split(key, "/")
+	switch {
+	case arn[0] == "arn" && len(arn) > arnRegion:
+		return arn[arnRegion]
+	case parts[0] == "projects" && len(parts) > pathRegion:
+		return parts[pathRegion]
+	}
+	return ""
 }

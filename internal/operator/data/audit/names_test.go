@@ -11,9 +11,12 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/backends/local"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // Several AWS names can mean one key, and one backend can open another's data.
@@ -58,6 +61,23 @@ func TestWithoutKeySeesThroughAWSNames(t *testing.T) {
 	wantLost(t, run(t, store, options(oldKey.ARN, alias)), "alias", "old", "v1-old", "v2-old")
 	wantLost(t, run(t, store, options(newKey.ARN, alias, old)), "new", "v1-new", "v2-new")
 
+	// An alias that has come to point at the key still writes with it.
+	store = fake.New(t).Secret("a", envelopeOf(t, old, next))
+	wantAnswer(t, run(t, store, writing(newKey.ARN, alias, old)), verdict.No, "backend b0 still writes")
+	wantAnswer(t, run(t, store, writing(oldKey.ARN, alias)), verdict.Yes, "")
+
+	// Only a replica saves a key from the loss of its region.
+	home := old.Info().Location
+	replicated, err := awskms.New(awskms.Config{Key: newKey.ARN, ReplicaRegions: []string{"eu-west-1"}})
+	testbed.Must(t, err)
+	t.Cleanup(func() { _ = replicated.Close() })
+	store.Secret("v1", direct(true, next))
+	wantAnswer(t, run(t, store, writing(home, old, next)), verdict.No, "2 objects would be lost")
+	wantAnswer(t, run(t, store, writing(home, old, replicated)), verdict.Yes, "")
+	wantAnswer(t, run(t, store, writing("eu-west-1", old, replicated)), verdict.Yes, "")
+	wantAnswer(t, run(t, store, writing(home+" eu-west-1", replicated)), verdict.No, "outside that region")
+	wantAnswer(t, run(t, store, writing("eu-west-9", replicated)), verdict.Unknown, "matches no")
+
 	store = fake.New(t).Secret("a", envelopeOf(t, alias))
 	if run(t, store, options(aliasARN)).OK {
 		t.Error("an alias that no config resolves was found safe to delete")
@@ -85,6 +105,11 @@ func TestWithoutKeyTellsNamesakesApart(t *testing.T) {
 	wantLost(t, run(t, store, options(next.Info().Key, old, next)), "new")
 	wantLost(t, run(t, store, options("b0", old, next, old)), "old")
 	wantLost(t, run(t, store, options("local")), "both", "new", "old")
+	for writer, want := range map[backends.Backend]verdict.Answer{next: verdict.Yes, old: verdict.No} {
+		o := options("old")
+		o.Keys = unlock.New([]policy.Member{{Name: "old", Backend: old, DecryptOnly: true}, {Backend: writer}})
+		wantAnswer(t, run(t, fake.New(t).Secret("plain", fake.Plaintext), o), want, "")
+	}
 	label := run(t, fake.New(t).Secret("old", envelopeOf(t, old)), options("")).Sources[0].Groups[0].Keys[0].Label
 	wantLost(t, run(t, store, options(label)), "old")
 

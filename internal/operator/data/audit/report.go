@@ -1,19 +1,20 @@
 package audit
 
 import (
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // Report is the outcome of an audit. Scripts read it as JSON.
 type Report struct {
-	// OK is false if an object is unreadable or, given keys to do without,
-	// unless they can go.
+	// Answer is the one to Question, and Reasons says why it is not yes.
+	Answer   verdict.Answer `json:"answer"`
+	Question string         `json:"question"`
+	Reasons  []string       `json:"reasons"`
+	// OK says that Answer is yes.
 	OK      bool     `json:"ok"`
 	Sources []Source `json:"sources"`
 	// WithoutKeys has an entry for each key to do without.
@@ -32,6 +33,8 @@ type Report struct {
 	// The hashes are those of the files that were given.
 	ConfigHash           string `json:"configHash,omitempty"`
 	EncryptionConfigHash string `json:"encryptionConfigHash,omitempty"`
+
+	fault error
 }
 
 // Source is what one snapshot or cluster holds.
@@ -42,8 +45,10 @@ type Source struct {
 	Opened int `json:"opened"`
 	// ShortOfSlots counts objects in the groups so marked.
 	ShortOfSlots int `json:"shortOfSlots"`
-	// OldPlaintext counts old revisions in the clear of Secrets, and of any
-	// other resource that is encrypted elsewhere in the source.
+	// InTheClear counts the plaintext objects that the EncryptionConfiguration would encrypt.
+	// With no such file, it counts those of sensitive groups.
+	InTheClear int `json:"inTheClear"`
+	// OldPlaintext counts the old revisions in the clear of sensitive groups.
 	OldPlaintext int     `json:"oldPlaintext"`
 	Groups       []Group `json:"groups"`
 	// Lost counts the objects that are unreadable, or would be without the keys.
@@ -78,6 +83,11 @@ type Group struct {
 	// with no config, than other objects of the provider have.
 	ShortOfSlots bool `json:"shortOfSlots"`
 
+	// Sensitive marks Secrets, and each resource that is encrypted in the source or by the EncryptionConfiguration.
+	Sensitive bool `json:"sensitive"`
+
+	// tenant marks values outside the given prefix.
+	tenant bool
 	// readable counts the objects that were decrypted and are not lost.
 	readable, lost int
 	firstLost      stored.Problem
@@ -95,6 +105,8 @@ type DeadSlot struct {
 	Key     string `json:"key"`
 	Objects int    `json:"objects"`
 	Reason  string `json:"reason"`
+	// Writer names a backend that writes, should open the slot, and opens no other in its place.
+	Writer string `json:"writer,omitempty"`
 }
 
 // Match says what a key to do without was taken to mean.
@@ -105,26 +117,4 @@ type Match struct {
 }
 
 // Fault says why the report is not OK.
-func (r *Report) Fault() error {
-	var lost int
-	var faults []string
-	for _, s := range r.Sources {
-		lost += s.Lost
-	}
-	if lost > 0 && len(r.WithoutKeys) > 0 {
-		faults = append(faults, fmt.Sprintf("keep the key: %d objects would be lost", lost))
-	} else if lost > 0 {
-		faults = append(faults, fmt.Sprintf("%d objects cannot be read", lost))
-	}
-	for _, m := range r.WithoutKeys {
-		if len(m.Matches) == 0 {
-			faults = append(faults, fmt.Sprintf("%q matches no stored or configured key, "+
-				"so it may be misspelt or an alias; "+
-				"give a --config that lists it (decryptOnly will do), or an --encryption-config", m.Key))
-		}
-	}
-	if len(faults) == 0 {
-		return nil
-	}
-	return errors.New(strings.Join(faults, "; "))
-}
+func (r *Report) Fault() error { return r.fault }

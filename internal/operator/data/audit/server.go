@@ -7,10 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
@@ -21,42 +18,11 @@ import (
 // sockets, and the gateway that is to listen there need not run yet.
 type server struct {
 	keys *unlock.Keys
-	// groups holds the API group of each built-in resource, which etcd keys leave out.
-	groups map[string]string
 }
 
-func newServer(keys *unlock.Keys) server {
-	s := server{keys: keys, groups: map[string]string{}}
-	for kind := range scheme.Scheme.AllKnownTypes() {
-		// These two serve resources that are stored as another group's.
-		if kind.Group != "extensions" && kind.Group != "events.k8s.io" {
-			plural, _ := meta.UnsafeGuessKindToResource(kind)
-			s.groups[plural.Resource] = kind.Group
-		}
-	}
-	return s
-}
-
-// entriesFor returns the entries of the EncryptionConfiguration that apply to a resource, by index: all that name
-// it, or else its group's wildcard, or else *.*.
-func (s server) entriesFor(resource string) (entries []int) {
-	exact := schema.ParseGroupResource(resource)
-	if exact.Group == "" {
-		exact.Group = s.groups[resource]
-	}
-	rules := []schema.GroupResource{exact, {Group: exact.Group, Resource: "*"}, {Group: "*", Resource: "*"}}
-	for _, rule := range rules {
-		isRule := func(name string) bool { return schema.ParseGroupResource(name) == rule }
-		for i, entry := range s.keys.Encryption.Resources {
-			if slices.ContainsFunc(entry.Resources, isRule) {
-				entries = append(entries, i)
-			}
-		}
-		if len(entries) > 0 {
-			break
-		}
-	}
-	return entries
+// neverEncrypted knows the records that the API server, or kine, keeps without asking any provider.
+func neverEncrypted(resource string) bool {
+	return slices.Contains([]string{"masterleases", "peerserverleases", "ranges", "health"}, resource)
 }
 
 // reach returns the keys that the API server would try, or why it would refuse the value outright.
@@ -65,34 +31,32 @@ func (s server) reach(resource string, v stored.Value) (*unlock.Keys, error) {
 	if s.keys.Encryption == nil || resource == stored.OtherResource {
 		return s.keys, nil
 	}
-	entries := s.entriesFor(resource)
-	var providers []apiv1.ProviderConfiguration
-	for _, i := range entries {
-		providers = append(providers, s.keys.Encryption.Resources[i].Providers...)
-	}
+	providers := encryptionfile.Providers(s.keys.Encryption, resource)
 	switch {
 	case v.Provider == stored.Plaintext:
-		if len(entries) > 0 && !slices.ContainsFunc(providers, isIdentity) {
+		if len(providers) > 0 && !neverEncrypted(resource) && !slices.ContainsFunc(providers, isIdentity) {
 			return nil, fmt.Errorf("it is in the clear, and the EncryptionConfiguration has no identity provider "+
 				"for %s; add one as the last", resource)
 		}
 		return s.keys, nil
-	case len(entries) == 0:
+	case len(providers) == 0:
 		return nil, fmt.Errorf("it is encrypted, and no entry of the EncryptionConfiguration covers %s; "+
 			"add it to the resources of its provider", resource)
 	case v.KMS():
 		return s.reachKMS(resource, providers, v)
 	}
-	return s.reachStatic(resource, entries, v)
+	return s.reachStatic(resource, providers, v)
 }
 
 func isIdentity(p apiv1.ProviderConfiguration) bool { return p.Identity != nil }
 
-func (s server) reachStatic(resource string, entries []int, v stored.Value) (*unlock.Keys, error) {
+func (s server) reachStatic(
+	resource string, listed []apiv1.ProviderConfiguration, v stored.Value,
+) (*unlock.Keys, error) {
 	reached := &unlock.Keys{}
 	for _, key := range s.keys.Static {
 		_, named := v.Under(key.Name)
-		if named && key.Provider == v.Provider && slices.Contains(entries, key.Entry) {
+		if named && key.Provider == v.Provider && slices.Contains(listed, key.From) {
 			reached.Static = append(reached.Static, key)
 		}
 	}

@@ -40,19 +40,19 @@ func kms(version, name, socket string) string {
 
 func TestAFileThatCannotReadTheDataFails(t *testing.T) {
 	t.Parallel()
-	const identity = ", {identity: {}}"
+	const identity = "{identity: {}}, "
 	a, b := newBackend("a"), newBackend("b")
 	store := fake.New(t).Secret("kms", envelopeOf(t, a)).Secret("plain", fake.Plaintext)
 	for _, c := range []struct{ resource, providers, lost, why string }{
-		{"secrets", kms("v2", "gateway", "a") + identity, "", ""},
-		{"*.", kms("v2", "gateway", "a") + identity, "", ""},
-		{"secrets", kms("v2", "renamed", "a") + identity, "kms", `no kms provider "gateway"`},
-		{"secrets", kms("v1", "gateway", "a") + identity, "kms", "with apiVersion v2"},
+		{"secrets", identity + kms("v2", "gateway", "a"), "", ""},
+		{"*.", identity + kms("v2", "gateway", "a"), "", ""},
+		{"secrets", identity + kms("v2", "renamed", "a"), "kms", `no kms provider "gateway"`},
+		{"secrets", identity + kms("v1", "gateway", "a"), "kms", "with apiVersion v2"},
 		{"secrets", "{identity: {}}", "kms", "no kms provider"},
 		{"secrets", kms("v2", "gateway", "a"), "plain", "no identity provider"},
 		{"*.apps", kms("v2", "gateway", "a"), "kms", "covers secrets"},
-		{"secrets", kms("v2", "gateway", "b") + identity, "kms", "the keyring at the socket"},
-		{"secrets", kms("v2", "gateway", "c") + identity, "kms", "where no keyring"},
+		{"secrets", identity + kms("v2", "gateway", "b"), "kms", "the keyring at the socket"},
+		{"secrets", identity + kms("v2", "gateway", "c"), "kms", "where no keyring"},
 	} {
 		r := run(t, store, served(t, c.resource, c.providers, a, b))
 		wantLost(t, r, strings.Fields(c.lost)...)
@@ -73,7 +73,7 @@ func TestKeysThatDifferAfterAColonAreToldApart(t *testing.T) {
 	const first, second, secret = "k-2026-05-06T07:08:09Z", "k-2026-05-06T07:30:00Z", "AAAAAAAAAAAAAAAAAAAAAA=="
 	store := fake.New(t).Secret("a", fake.Static(t, fake.GCM, first, make([]byte, 16)))
 	with := served(t, "secrets",
-		fmt.Sprintf("{aesgcm: {keys: [{name: %q, secret: %q}, {name: %q, secret: %[2]q}]}}", second, secret, first))
+		fmt.Sprintf("{aesgcm: {keys: [{name: %q, secret: %q}, {name: %q, secret: %[2]q}]}}", first, secret, second))
 	for _, o := range []audit.Options{with, options("")} {
 		for _, name := range []string{first, "aesgcm:" + first} {
 			o.Without = []string{name}
@@ -110,8 +110,8 @@ func TestAReportSaysWhatItCouldNotTell(t *testing.T) {
 		r := run(t, store, o)
 		if r.Verdict != audit.Assumed || r.Sources[0].SlotsChecked ||
 			strings.Contains(fmt.Sprint(r.Proven), "decrypted") ||
-			!strings.Contains(r.Assumed[0], "No KMS was asked") ||
-			!strings.Contains(r.NotChecked[0], "short of slots") ||
+			!strings.Contains(r.Assumed[0], "Give --config") ||
+			!strings.Contains(r.NotChecked[0], "etcdctl defrag") ||
 			r.Findings()[0].Result != verdict.Warn {
 			t.Errorf("got %+v", r)
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 )
 
@@ -45,7 +46,7 @@ func (t *tally) add(o *outcome) {
 		t.Opened++
 	}
 	for _, d := range o.dead {
-		d.Objects = t.dead[d.Key].Objects + 1
+		d.Objects, d.Writer = t.dead[d.Key].Objects+1, cmp.Or(d.Writer, t.dead[d.Key].Writer)
 		t.dead[d.Key] = d
 	}
 	if o.lost != nil {
@@ -90,10 +91,27 @@ func (t *tally) group(o *outcome) *Group {
 	id := strings.Join(fields, "\x00")
 	if t.groups[id] == nil {
 		first := g
-		first.ShortOfSlots = g.Format == formatEnvelope && len(g.Keys) < t.options.Keys.ConfiguredSlots(v.Header.Slots)
+		first.tenant = o.tenant
+		first.ShortOfSlots = g.Format == formatEnvelope && !o.tenant &&
+			len(g.Keys) < t.options.Keys.ConfiguredSlots(v.Header.Slots)
 		t.groups[id] = &first
 	}
 	return t.groups[id]
+}
+
+// addPlaintext counts what a group leaves in the clear that should not be.
+func (t *tally) addPlaintext(g *Group, sensitive bool) {
+	encrypts := sensitive
+	if t.options.Keys.Encryption != nil {
+		encrypts = !neverEncrypted(g.Resource) && encryptionfile.Encrypts(t.options.Keys.Encryption, g.Resource)
+	}
+	g.Sensitive = sensitive || encrypts || g.Provider != stored.Plaintext
+	if g.Provider == stored.Plaintext && encrypts {
+		t.InTheClear += g.Objects
+	}
+	if g.Provider == stored.Plaintext && g.Sensitive {
+		t.OldPlaintext += g.OldRevisions
+	}
 }
 
 func (t *tally) finish() Source {
@@ -112,9 +130,7 @@ func (t *tally) finish() Source {
 		if g.ShortOfSlots {
 			t.ShortOfSlots += g.Objects
 		}
-		if g.Provider == stored.Plaintext && sensitive[g.Resource] {
-			t.OldPlaintext += g.OldRevisions
-		}
+		t.addPlaintext(g, sensitive[g.Resource])
 		t.Groups = append(t.Groups, *g)
 	}
 	for _, key := range slices.Sorted(maps.Keys(t.dead)) {

@@ -13,7 +13,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 )
 
-const escrowType = "escrow"
+const escrowType, pluginType = "escrow", "plugin"
 
 var (
 	errOnlyKey       = errors.New("no other key protects it")
@@ -51,8 +51,10 @@ func (r *removal) losesUnopened(possible []envelope.Slot) error {
 
 // loses says why a KMS value would be lost, or returns nil. Only the reached backends can save it.
 func (r *removal) loses(ctx context.Context, reached []*unlock.Backend, etcdKey string, v stored.Value) error {
-	unreached := func(b *unlock.Backend) bool { return !slices.Contains(reached, b) }
-	kept := slices.DeleteFunc(slices.Clone(r.kept), unreached)
+	var kept []*unlock.Backend
+	for _, b := range reached {
+		kept = append(kept, r.left[b]...)
+	}
 	slots := v.Slots()
 	switch {
 	case v.Header != nil:
@@ -67,29 +69,11 @@ func (r *removal) loses(ctx context.Context, reached []*unlock.Backend, etcdKey 
 	return nil
 }
 
-func (r *removal) configured() bool { return len(r.gone)+len(r.kept) > 0 }
+func (r *removal) configured() bool { return len(r.left) > 0 }
 
 // takes reports whether the removal may take the slot's key, going by names.
 func (r *removal) takes(slot envelope.Slot) bool {
 	return r.named(slot) || slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool { return b.Holds(slot) })
-}
-
-// takesSlot is takes, but tells namesakes apart. A fingerprint says that names
-// of this type are not unique, so the slot is another key's if every backend
-// that goes finds it foreign. Without one, that proves nothing: the same key
-// refuses a slot of another encryption context.
-func (r *removal) takesSlot(ctx context.Context, v stored.Value, index int) bool {
-	slot := v.Header.Slots[index]
-	if r.named(slot) || slot.Key.Fingerprint == "" {
-		return r.takes(slot)
-	}
-	return slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool {
-		if !b.Holds(slot) {
-			return false
-		}
-		_, err := b.OpenSlot(ctx, v, index)
-		return !foreign(err)
-	})
 }
 
 func foreign(err error) bool { return err != nil && backends.AsError(err).Kind == backends.BadRequest }
@@ -98,11 +82,11 @@ func (r *removal) losesEnvelope(ctx context.Context, kept []*unlock.Backend, v s
 	lost, escrow := errOnlyKey, false
 	for i, slot := range v.Header.Slots {
 		switch {
-		case r.takesSlot(ctx, v, i):
+		case r.takesStored(ctx, v, i):
 		case slot.Type == escrowType:
 			escrow = true
 		case !r.configured():
-			return nil
+			return nil // It is not known to be lost. The verdict is unknown.
 		default:
 			_, err := openSlot(ctx, kept, v, i)
 			if err == nil {
@@ -150,4 +134,33 @@ func (r *removal) goneMayOpen(ctx context.Context, keyType string, v stored.Valu
 		_, err := b.OpenLegacy(ctx, v)
 		return err == nil || (b.Type == keyType && !foreign(err))
 	})
+}
+
+// takesSlot is takes, but tells namesakes apart. A fingerprint says that names
+// of this type are not unique, so the slot is another key's if every backend
+// that goes finds it foreign. Without one, that proves nothing: the same key
+// refuses a slot of another encryption context.
+func (r *removal) takesSlot(slot envelope.Slot, open func(*unlock.Backend) error) bool {
+	if r.named(slot) || slot.Key.Fingerprint == "" {
+		return r.takes(slot)
+	}
+	return slices.ContainsFunc(r.gone, func(b *unlock.Backend) bool { return b.Holds(slot) && !foreign(open(b)) })
+}
+
+// takesStored is takesSlot for the slot of v at index.
+func (r *removal) takesStored(ctx context.Context, v stored.Value, index int) bool {
+	return r.takesSlot(v.Slots()[index], func(b *unlock.Backend) error {
+		_, err := b.OpenSlot(ctx, v, index)
+		return err
+	})
+}
+
+// touches reports whether a KMS value may be under a key that goes.
+func (r *removal) touches(ctx context.Context, v stored.Value) bool {
+	for i, slot := range v.Slots() {
+		if slices.Contains(r.names, regionOf(slot.Key.Name)) || r.takesStored(ctx, v, i) {
+			return true
+		}
+	}
+	return len(v.Slots()) == 0
 }

@@ -25,6 +25,8 @@ type kine struct {
 	compacted int64
 	// oldTable declares names as integers, so that no name comes before "0".
 	oldTable bool
+	// unpaged is kine up to 0.11.8, which lists from the first write on, whatever key it is given.
+	unpaged bool
 }
 
 func (k *kine) Range(_ context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
@@ -33,12 +35,13 @@ func (k *kine) Range(_ context.Context, r *pb.RangeRequest) (*pb.RangeResponse, 
 		return reply, nil
 	}
 	for _, kv := range k.current {
-		if string(kv.GetKey()) >= string(r.GetKey()) && string(kv.GetKey()) < string(r.GetRangeEnd()) {
+		key := string(kv.GetKey())
+		if k.unpaged || key >= string(r.GetKey()) && key < string(r.GetRangeEnd()) {
 			reply.Kvs = append(reply.Kvs, kv)
 		}
 	}
 	reply.Count = int64(len(reply.GetKvs()))
-	if reply.GetCount() > r.GetLimit() {
+	if r.GetLimit() > 0 && reply.GetCount() > r.GetLimit() {
 		reply.Kvs, reply.More = reply.GetKvs()[:r.GetLimit()], true
 	}
 	return reply, nil
@@ -102,6 +105,7 @@ func TestARunningKineIsReadToItsEnd(t *testing.T) {
 	}{
 		"with history":           {&kine{current: keys, history: change, compacted: 40}, testbed.Patience, 1, false},
 		"on an old table":        {&kine{current: keys, history: change, oldTable: true}, testbed.Patience, 1, false},
+		"up to 0.11.8":           {&kine{current: keys, history: change, unpaged: true}, testbed.Patience, 1, false},
 		"all compacted":          {&kine{current: keys, compacted: 99}, 3 * time.Second, 0, false},
 		"history that is absent": {&kine{current: keys}, 3 * time.Second, 0, true},
 	} {

@@ -29,6 +29,9 @@ func nextLimit(keys, size int) int64 {
 func (l *Live) list(ctx context.Context, visit func(Record) error) error {
 	from, end := l.from, l.end
 	done, limit := int64(0), int64(fewKeys)
+	if l.unpaged {
+		limit = 0
+	}
 	for {
 		page, err := l.page(ctx, &pb.RangeRequest{Key: []byte(from), RangeEnd: []byte(end), Limit: limit})
 		if status.Code(err) == codes.ResourceExhausted && limit > 1 {
@@ -51,7 +54,7 @@ func (l *Live) list(ctx context.Context, visit func(Record) error) error {
 		if !page.GetMore() {
 			return nil
 		}
-		if from == asked {
+		if from <= asked {
 			return l.unreachable(errors.New("it has more keys, but does not send them"))
 		}
 		limit = nextLimit(len(page.GetKvs()), proto.Size(page))

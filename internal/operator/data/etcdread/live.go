@@ -42,6 +42,8 @@ type Live struct {
 	// from and end cover the whole store.
 	from, end string
 	token     string
+	// unpaged is set for kine up to 0.11.8.
+	unpaged bool
 }
 
 // Dial checks access. It does not wait for a connection.
@@ -123,8 +125,19 @@ func (l *Live) findKeyRange(ctx context.Context) error {
 		// An old kine understands no other end than "0". A new one takes that for a number, and finds nothing,
 		// if an old one made its SQLite table.
 		l.end = "0~"
+	} else {
+		return l.findPaging(ctx)
 	}
 	return nil
+}
+
+// findPaging knows kine up to 0.11.8, which lists in the order of writes and ignores where a page should begin.
+// Asked for what follows the last possible key, it still sends one.
+func (l *Live) findPaging(ctx context.Context) error {
+	const last = "/\U0010ffff"
+	probe, err := l.page(ctx, &pb.RangeRequest{Key: []byte(last), RangeEnd: []byte(l.end), Limit: 1})
+	l.unpaged = len(probe.GetKvs()) > 0 && string(probe.GetKvs()[0].GetKey()) < last
+	return err
 }
 
 // ErrUnreachable marks a cluster that did not answer.

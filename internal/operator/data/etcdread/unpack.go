@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bufio"
 	"compress/gzip"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +13,27 @@ import (
 	"strings"
 )
 
-// maxUnpacked is twice the size above which etcd warns of its quota.
-const maxUnpacked = 16 << 30
+const (
+	// maxUnpacked is twice the size above which etcd warns of its quota.
+	maxUnpacked = 16 << 30
+	// spareRoom covers the 16 MiB by which bbolt grows a member's file ahead of its pages, and a snapshot's hash.
+	spareRoom = 17 << 20
+	// bbolt's first two pages each state the size of a page(4), and the number of pages(8).
+	pageSizeAt, pageCountAt, maxPageSize = 24, 56, 64 << 10
+)
 
-var errTooLarge = errors.New("it unpacks to more than 16 GiB; unpack it yourself, and give the result")
+var (
+	errTooLarge = errors.New("it unpacks to more than 16 GiB; unpack it yourself, and give the result")
+	errOverlong = errors.New("it unpacks to more than the size that its database states; " + anotherCopy)
+)
+
+// statedSize returns the size that a bbolt file claims in its first two pages.
+func statedSize(head []byte) int64 {
+	head = append(slices.Clip(head), make([]byte, 2*maxPageSize)...)
+	pageSize := min(int64(binary.NativeEndian.Uint32(head[pageSizeAt:])), maxPageSize)
+	pages := max(binary.NativeEndian.Uint64(head[pageCountAt:]), binary.NativeEndian.Uint64(head[pageSize+pageCountAt:]))
+	return pageSize * int64(min(pages, maxUnpacked))
+}
 
 // unpack returns the snapshot in a gzip or zip file, as a file that has no name and so ends with the process.
 func unpack(packed *io.SectionReader, kind format, limit int64) (*os.File, error) {
@@ -24,14 +42,19 @@ func unpack(packed *io.SectionReader, kind format, limit int64) (*os.File, error
 		return nil, err
 	}
 	defer content.Close()
-	buffered := bufio.NewReader(content)
-	head, err := buffered.Peek(headSize)
+	buffered := bufio.NewReaderSize(content, 2*maxPageSize)
+	head, err := buffered.Peek(buffered.Size())
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, brokenArchive(err)
 	}
 	switch formatOf(head) {
 	case formatBolt:
-		return copyToUnnamed(buffered, limit)
+		stated := statedSize(head) + spareRoom
+		file, err := copyToUnnamed(buffered, min(stated, limit))
+		if errors.Is(err, errTooLarge) && stated < limit {
+			return nil, errOverlong
+		}
+		return file, err
 	case formatSQLite:
 		return nil, errors.New("it holds an SQLite file; unpack that, and put its -wal file beside it")
 	default:

@@ -68,6 +68,15 @@ func TestAPackedSnapshotReadsAsThePlainOneAndLeavesNoFile(t *testing.T) {
 	}
 }
 
+func TestAPackedFileOfAMemberMayHaveRoomToGrow(t *testing.T) {
+	t.Parallel()
+	whole := sample(t)
+	grown := append(whole[:len(whole)-sha256.Size], make([]byte, 16<<20)...)
+	if got, _, err := read(t, testbed.WriteFile(t, "db.gz", gzipped(t, grown))); err != nil || len(got) != 100 {
+		t.Errorf("got %d objects and %v", len(got), err)
+	}
+}
+
 func TestBadArchivesAreRefused(t *testing.T) {
 	t.Parallel()
 	whole := sample(t)
@@ -84,6 +93,7 @@ func TestBadArchivesAreRefused(t *testing.T) {
 		{gzipped(t, gz), "not an etcd snapshot"},
 		{gzipped(t, []byte("SQLite format 3\x00")), "-wal"},
 		{gzipped(t, whole[:len(whole)-4096]), "is truncated"},
+		{gzipped(t, append(bytes.Clone(whole), make([]byte, 20<<20)...)), "the size that its database states"},
 		{gzipped(t, changed), "fails its SHA-256 check"},
 	} {
 		_, _, err := read(t, testbed.WriteFile(t, "backup", bad.content))

@@ -178,7 +178,7 @@ func (r Recovery) find(ctx context.Context, name string) (found etcdread.Record,
 		_, short := names.used.Name(record.Key)
 		_, full := names.name(record.Key)
 		switch {
-		case name != short && name != full && name != record.Key:
+		case !stored.Means(name, short) && !stored.Means(name, full) && name != record.Key:
 		case record.Old:
 			deleted = true
 		case found.Key == "":

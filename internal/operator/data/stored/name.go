@@ -1,8 +1,13 @@
 package stored
 
 import (
+	"cmp"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/resources"
 )
 
 // Prefix is the API server's --etcd-prefix.
@@ -15,31 +20,42 @@ const DefaultPrefix Prefix = "/registry"
 // too damaged to have a key.
 const OtherResource = "(other)"
 
-// Name returns the resource of an etcd key, and the object's name as
+// Name returns the resource of an etcd key, as an EncryptionConfiguration names it, and the object's name as
 // RESOURCE/NAMESPACE/NAME or RESOURCE/NAME. For a key outside the prefix it
 // returns no resource, and the key itself.
 func (p Prefix) Name(key string) (resource, object string) {
-	path, ok := strings.CutPrefix(key, p.folder())
+	inside, ok := strings.CutPrefix(key, p.folder())
 	if !ok {
 		return "", key
 	}
-	resource, rest, _ := strings.Cut(path, "/")
+	resource, rest, _ := strings.Cut(inside, "/")
 	second, below, _ := strings.Cut(rest, "/")
 	switch {
 	case strings.Contains(resource, "."):
 		resource, rest = second+"."+resource, below
-	case resource == "services" && second == "specs":
-		rest = below
-	case resource == "services" && second == "endpoints":
-		resource, rest = second, below
-	case resource == "minions":
-		resource = "nodes"
-	case resource == "controllers":
-		resource = "replicationcontrollers"
-	case resource == "ingress":
-		resource = "ingresses"
+	case resource == "services" && (second == "specs" || second == "endpoints"):
+		resource, rest = builtInName(resource+"/"+second), below
+	default:
+		resource = builtInName(resource)
 	}
 	return resource, resource + "/" + rest
+}
+
+// builtInName returns dir itself if it is no built-in resource's.
+func builtInName(dir string) string {
+	name, _ := resources.OfStorageDir(dir)
+	return cmp.Or(name, dir)
+}
+
+func resourceMeans(dir, resource string) bool {
+	return strings.Contains(resource, ".") && builtInName(dir) == resource
+}
+
+// Means reports whether given is the name of an object, with or without the group of a built-in resource.
+func Means(given, object string) bool {
+	same := func(given, part string) bool { return given == part || resourceMeans(given, part) }
+	return path.Base(given) == path.Base(object) &&
+		slices.EqualFunc(strings.Split(given, "/"), strings.Split(object, "/"), same)
 }
 
 // NoObjects is the error for a source that has nothing under the prefix.

@@ -32,6 +32,25 @@ func TestPrefixesAreFoundFromTheKeys(t *testing.T) {
 	}
 }
 
+func TestAResourceHasItsGroupAndTheShortNameStillMeansIt(t *testing.T) {
+	t.Parallel()
+	for path, want := range map[string][2]string{
+		"deployments/shop/web":      {"deployments.apps/shop/web", "deployments/shop/web"},
+		"ingress/shop/web":          {"ingresses.networking.k8s.io/shop/web", "ingresses/shop/web"},
+		"services/endpoints/a/web":  {"endpoints/a/web", "endpoints/a/web"},
+		"example.com/deployments/a": {"deployments.example.com/a", "deployments.example.com/a"},
+	} {
+		_, got := stored.DefaultPrefix.Name("/registry/" + path)
+		if got != want[0] || !stored.Means(want[0], got) || !stored.Means(want[1], got) {
+			t.Errorf("%s is %s, want %q", path, got, want)
+		}
+	}
+	if stored.Means("deployments/a", "deployments.example.com/a") ||
+		stored.Means("secrets/a/jobs", "secrets/a/jobs.batch") {
+		t.Error("a name means another object")
+	}
+}
+
 func TestAKeyIsNamedUnderItsLongestPrefix(t *testing.T) {
 	t.Parallel()
 	prefixes := stored.Prefixes{"/a/b", "/a"}

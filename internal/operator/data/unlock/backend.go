@@ -34,7 +34,7 @@ type Backend struct {
 	keks     memo[slotID, *envelope.Key]
 	dataKeys memo[[sha256.Size]byte, []byte]
 	owners   memo[[sha256.Size]byte, backends.Key]
-	identity memo[struct{}, backends.Key]
+	specimen memo[struct{}, envelope.Slot]
 }
 
 type slotID struct {
@@ -57,7 +57,7 @@ func newRing(configured ...policy.Member) []*Backend {
 			Name: cfg.Name, Info: info, Legacy: cfg.Legacy,
 			backend: cfg.Backend, decryptOnly: cfg.DecryptOnly, reader: reader,
 			keks: newMemo[slotID, *envelope.Key](), dataKeys: newMemo[[sha256.Size]byte, []byte](),
-			owners: newMemo[[sha256.Size]byte, backends.Key](), identity: newMemo[struct{}, backends.Key](),
+			owners: newMemo[[sha256.Size]byte, backends.Key](), specimen: newMemo[struct{}, envelope.Slot](),
 		})
 	}
 	for i, b := range ring {
@@ -96,30 +96,12 @@ func (b *Backend) OpenLegacy(ctx context.Context, v stored.Value) ([]byte, error
 // the backend's role may use.
 func (b *Backend) Owns(ctx context.Context, v stored.Value) (backends.Key, error) {
 	return b.owners.get(v.WrappedID(), func() (backends.Key, error) {
-		key := b.ownKey(ctx)
-		blob, _ := v.Direct()
-		unwrap := func(ctx context.Context, at backends.Backend) (backends.Key, error) {
-			out, err := at.Unwrap(ctx, backends.Wrapped{Key: key, Ciphertext: blob})
-			clear(out.Plaintext)
-			return key, err
+		own, err := b.Specimen(ctx)
+		if err != nil {
+			// This serves if Encrypt is denied, unless it is an alias or has a context.
+			own.Key = backends.Key{Name: b.Key}
 		}
-		return ask(ctx, b, func(ctx context.Context) (backends.Key, error) {
-			return breaker.Do(ctx, "unwrap", breaker.Call[backends.Key]{Backend: b.reader.Backend, Run: unwrap})
-		})
+		blob, _ := v.Direct()
+		return own.Key, b.TryUnwrap(ctx, backends.Wrapped{Key: own.Key, Ciphertext: blob})
 	})
-}
-
-func (b *Backend) ownKey(ctx context.Context) backends.Key {
-	key, err := b.identity.get(struct{}{}, func() (backends.Key, error) {
-		call := breaker.Call[backends.Wrapped]{Backend: b.reader.Backend, Run: wrapSpecimen}
-		specimen, err := ask(ctx, b, func(ctx context.Context) (backends.Wrapped, error) {
-			return breaker.Do(ctx, "wrap", call)
-		})
-		return specimen.Key, err
-	})
-	if err != nil {
-		// This serves if Encrypt is denied, unless it is an alias or has a context.
-		return backends.Key{Name: b.Key}
-	}
-	return key
 }

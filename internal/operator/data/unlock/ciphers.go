@@ -73,8 +73,8 @@ func newTransformer(cipher stored.Provider, key []byte) (value.Transformer, erro
 type StaticKey struct {
 	Provider stored.Provider
 	Name     string
-	// Entry is the index, among the EncryptionConfiguration's resources, of the entry that lists it.
-	Entry  int
+	// From is the provider that lists it.
+	From   apiv1.ProviderConfiguration
 	secret []byte
 }
 
@@ -104,7 +104,7 @@ func (k *Keys) openStatic(ctx context.Context, etcdKey string, v stored.Value) (
 }
 
 func staticKeysOf(c *apiv1.EncryptionConfiguration, path string) (all []StaticKey, err error) {
-	for entry, r := range c.Resources {
+	for _, r := range c.Resources {
 		for _, p := range r.Providers {
 			provider, keys := staticKeys(p)
 			for _, key := range keys {
@@ -116,7 +116,7 @@ func staticKeysOf(c *apiv1.EncryptionConfiguration, path string) (all []StaticKe
 					return nil, fmt.Errorf("%s: %s key %q is not base64 of the right length; copy it again",
 						path, provider, key.Name)
 				}
-				all = append(all, StaticKey{provider, key.Name, entry, secret})
+				all = append(all, StaticKey{provider, key.Name, p, secret})
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package unlock
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/kmsgateway/kms-gateway/gateway"
@@ -44,16 +43,13 @@ func (k *Keys) readEncryption(path string) error {
 	if path == "" {
 		return nil
 	}
-	data, err := os.ReadFile(path)
+	file, err := encryptionfile.Read(path)
 	if err != nil {
 		return err
 	}
-	k.Encryption, err = encryptionfile.Parse(data, path)
-	if err != nil {
-		return err
-	}
+	k.Encryption = file.EncryptionConfiguration
 	// The API server's metrics show this hash of the file that it runs with.
-	k.EncryptionHash = fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+	k.EncryptionHash = fmt.Sprintf("sha256:%x", sha256.Sum256(file.Text))
 	k.Static, err = staticKeysOf(k.Encryption, path)
 	return err
 }
