@@ -77,7 +77,8 @@ func (r *removal) named(slot envelope.Slot) bool {
 // the label, the key's name, the last part of that name, or a name that has a
 // version more or less. An ARN goes by its key id, whatever the region.
 func means(given string, slot envelope.Slot) bool {
-	if isStatic(slot) && given == slot.Type || given == readpath.Label(slot) || strings.EqualFold(given, slot.Key.Name) {
+	if isStatic(slot) && given == slot.Type || given == readpath.Label(slot) ||
+		strings.EqualFold(given, slot.Key.Name) {
 		return true
 	}
 	// A plugin's key_id, which is its slot's version, often names the key behind it.
@@ -137,7 +138,8 @@ func (r *removal) spares(b *unlock.Backend) bool { return slices.Contains(r.left
 func (r *removal) seenSlots() []envelope.Slot { return slices.Collect(maps.Values(r.seen)) }
 
 func isStatic(slot envelope.Slot) bool {
-	return slices.Contains([]stored.Provider{stored.AESCBC, stored.AESGCM, stored.Secretbox}, stored.Provider(slot.Type))
+	provider := stored.Provider(slot.Type)
+	return provider == stored.AESCBC || provider == stored.AESGCM || provider == stored.Secretbox
 }
 
 // regionOf returns the region in the name of a key of AWS or Google Cloud, or "".

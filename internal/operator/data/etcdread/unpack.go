@@ -30,8 +30,9 @@ var (
 // statedSize returns the size that a bbolt file claims in its first two pages.
 func statedSize(head []byte) int64 {
 	head = append(slices.Clip(head), make([]byte, 2*maxPageSize)...)
-	pageSize := min(int64(binary.NativeEndian.Uint32(head[pageSizeAt:])), maxPageSize)
-	pages := max(binary.NativeEndian.Uint64(head[pageCountAt:]), binary.NativeEndian.Uint64(head[pageSize+pageCountAt:]))
+	order := binary.NativeEndian
+	pageSize := min(int64(order.Uint32(head[pageSizeAt:])), maxPageSize)
+	pages := max(order.Uint64(head[pageCountAt:]), order.Uint64(head[pageSize+pageCountAt:]))
 	return pageSize * int64(min(pages, maxUnpacked))
 }
 
