@@ -149,7 +149,12 @@ resources:
 	node.Kill()
 	store.Kill()
 	s.aws.SetKeyState(lostKey, fakeaws.Deleted)
-	runCtl(t, env, 0, append([]string{"recover"}, withConfig...)...)
+	// The standby still gets everything out, but a drill does not pass with a dead key.
+	runCtl(t, env, 0, append([]string{"recover", "--out", filepath.Join(t.TempDir(), "out")}, withConfig...)...)
+	if out := runCtl(t, env, 1, append([]string{"recover"}, withConfig...)...).Stdout(); !strings.Contains(out,
+		"primary fails on 6 objects") {
+		t.Errorf("the drill said:\n%s", out)
+	}
 	s.vault.DeleteKey(vaultKey)
 	runCtl(t, env, 1, append([]string{"recover"}, withConfig...)...)
 

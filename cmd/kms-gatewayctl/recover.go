@@ -4,97 +4,134 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/recovery"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
+
+// recoverFlags is one run of recover.
+type recoverFlags struct {
+	recovery.Recovery
+	sources sourceFlags
+	files   unlock.Files
+	to      recovery.Target
+	repair  repairFlags
+	objects []string
+	dir     string
+	output  *format
+	update  etcdread.Progress
+	finish  func()
+}
 
 func recoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "Decrypt the objects in an etcd snapshot, with no cluster",
+		Short: "Decrypt an etcd snapshot with no cluster, or repair a cluster from one",
 		Long: "Decrypt the objects in an etcd snapshot, with no cluster, through any one backend or the escrow key.\n" +
-			"It verifies every object and shows no content, unless --object or --out asks for that.\n" +
-			"With --to-snapshot it writes the same snapshot under new keys, and no plaintext.\n\n" +
+			"It proves every object and every given key, and shows no content, unless --object or --out asks.\n" +
+			"With --to-snapshot it writes the same snapshot under new keys, and no plaintext.\n" +
+			"With --repair it puts the snapshot's values in place of damaged ones in the running etcd.\n\n" +
 			"The exit status is 1 if the snapshot or an object is damaged or cannot be decrypted; " +
 			"the rest still go on.",
 		Example: `  kms-gatewayctl recover --snapshot backup.db --config config.yaml
   kms-gatewayctl recover --snapshot backup.db --config config.yaml --object secrets/default/db | kubectl create -f -
   kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key --out recovered
-  kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key --to-snapshot new.db --new-config new.yaml`,
+  kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key --to-snapshot new.db --new-config new.yaml
+  kms-gatewayctl recover --snapshot backup.db --repair --dry-run`,
 		Args: cobra.NoArgs,
 	}
-	var (
-		r     recovery.Recovery
-		files unlock.Files
-		to    recovery.Target
-	)
-	flags, output := cmd.Flags(), outputFlag(cmd)
-	paths := flags.StringArray("snapshot", nil, "the etcd snapshot")
-	object := flags.String("object", "",
-		"print this object as YAML, values included: RESOURCE/NAMESPACE/NAME or RESOURCE/NAME")
-	dir := flags.String("out", "", "write every object as YAML to this new folder, values included")
-	flags.StringVar(&files.EscrowIdentity, "escrow-identity", "", "the file with the escrow's private key")
-	flags.BoolVar(&r.KeepOwners, "keep-owners", false,
+	c := &recoverFlags{output: outputFlag(cmd)}
+	flags := cmd.Flags()
+	c.sources.add(cmd)
+	flags.Lookup("snapshot").Usage = "the etcd snapshot"
+	flags.Lookup("endpoints").Usage = "the members of the running etcd cluster, for --repair"
+	cobra.CheckErr(flags.MarkHidden("other-endpoints"))
+	flags.StringArrayVar(&c.objects, "object", nil, "print this object as YAML, values included: "+
+		"RESOURCE/NAMESPACE/NAME or RESOURCE/NAME; with --repair, replace it even if it may only lack a key")
+	flags.StringVar(&c.dir, "out", "", "write every object as YAML to this new folder, values included")
+	flags.StringVar(&c.files.EscrowIdentity, "escrow-identity", "", "the file with the escrow's private key")
+	flags.BoolVar(&c.KeepOwners, "keep-owners", false,
 		"keep ownerReferences, for objects that go back to the same cluster")
-	flags.StringVar(&files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
-	flags.StringVar(&files.EncryptionConfig, "encryption-config", "",
+	flags.StringVar(&c.files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
+	flags.StringVar(&c.files.EncryptionConfig, "encryption-config", "",
 		"the API server's EncryptionConfiguration, for aescbc, aesgcm and secretbox keys, or several keyrings")
-	flags.StringVar((*string)(&r.Prefix), "etcd-prefix", "",
+	flags.StringVar((*string)(&c.Prefix), "etcd-prefix", "",
 		"the API server's --etcd-prefix; by default it is found from the data")
-	toSnapshotFlags(cmd, &to)
+	toSnapshotFlags(cmd, &c.to)
+	c.repair.add(cmd)
 	cmd.MarkFlagsMutuallyExclusive("object", "out", "to-snapshot")
 	cmd.MarkFlagsMutuallyExclusive("etcd-prefix", "to-snapshot")
 	cobra.CheckErr(cmd.MarkFlagDirname("out"))
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		switch {
-		case len(*paths) != 1:
-			return errors.New("give one --snapshot FILE")
-		case flags.Changed("object") && !strings.Contains(*object, "/"):
-			return errors.New("--object is RESOURCE/NAMESPACE/NAME, such as secrets/default/db, or RESOURCE/NAME")
-		case flags.Changed("out") && *dir == "":
-			return errors.New("--out is empty; name a new folder")
-		}
-		if err := checkToSnapshot(cmd, to); err != nil {
-			return err
-		}
-		if flags.Changed("etcd-prefix") {
-			r.Prefix = cmp.Or(r.Prefix, "/")
-		}
-		r.Keys, err = unlock.Load(files)
-		if err != nil {
-			return err
-		}
-		defer r.Keys.Close()
-		for _, fault := range r.Keys.Faults {
-			cmd.PrintErrln("kms-gatewayctl: going on without a backend:", fault)
-		}
-		update, finish := progress(cmd, "recovering")
-		defer finish()
-		r.Source, err = etcdread.OpenSnapshot((*paths)[0], update)
-		if err != nil {
-			return err
-		}
-		defer r.Source.Close()
-		if to.Path != "" {
-			to.Keys.EncryptionConfig = files.EncryptionConfig
-			return recoverToSnapshot(cmd, r, to, output, finish)
-		} else if *object != "" {
-			return failed(recoverOne(cmd, r, *object, output, finish))
-		}
-		return recoverAll(cmd, r, *dir, output, finish)
-	}
+	cmd.RunE = c.run
 	return cmd
 }
 
+func (c *recoverFlags) check(cmd *cobra.Command) error {
+	switch {
+	case len(c.sources.snapshots) != 1:
+		return errors.New("give one --snapshot FILE")
+	case slices.ContainsFunc(c.objects, func(name string) bool { return !strings.Contains(name, "/") }):
+		return errors.New("--object is RESOURCE/NAMESPACE/NAME, such as secrets/default/db, or RESOURCE/NAME")
+	case len(c.objects) > 1 && !c.repair.on:
+		return errors.New("give one --object, or --out for them all")
+	case cmd.Flags().Changed("out") && c.dir == "":
+		return errors.New("--out is empty; name a new folder")
+	case c.sources.access.Timeout <= 0:
+		return errors.New("--command-timeout must be above 0")
+	}
+	return cmp.Or(checkToSnapshot(cmd, c.to), c.repair.check(cmd))
+}
+
+func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
+	if err := c.check(cmd); err != nil {
+		return err
+	}
+	if cmd.Flags().Changed("etcd-prefix") {
+		c.Prefix = cmp.Or(c.Prefix, "/")
+	}
+	c.update, c.finish = progress(cmd, "recovering")
+	defer c.finish()
+	c.Source, err = etcdread.OpenSnapshot(c.sources.snapshots[0], c.update)
+	if err != nil {
+		return err
+	}
+	defer c.Source.Close()
+	if c.repair.on {
+		return c.runRepair(cmd)
+	}
+	c.IdentityFile = c.files.EscrowIdentity
+	c.Keys, err = unlock.Load(c.files)
+	if err != nil {
+		return err
+	}
+	defer c.Keys.Close()
+	for _, fault := range c.Keys.Faults {
+		cmd.PrintErrln("kms-gatewayctl: going on without a backend:", fault)
+	}
+	switch {
+	case c.to.Path != "":
+		c.to.Keys.EncryptionConfig = c.files.EncryptionConfig
+		return recoverToSnapshot(cmd, c.Recovery, c.to, c.output, c.finish)
+	case len(c.objects) > 0:
+		return failed(recoverOne(cmd, c.Recovery, c.objects[0], c.output, c.finish))
+	}
+	return recoverAll(cmd, c.Recovery, c.dir, c.output, c.finish)
+}
+
 func recoverOne(cmd *cobra.Command, r recovery.Recovery, name string, output *format, finish func()) error {
-	object, err := r.One(cmd.Context(), name)
+	object, err := r.One(cmd.Context(), name, func(warning error) {
+		finish()
+		cmd.PrintErrln(text.Printable(fmt.Sprintf("kms-gatewayctl: warning: %s: %v", name, warning)))
+	})
 	finish()
 	if err != nil {
 		return errors.Join(errors.New(text.Printable(err.Error())), r.Source.Damage())
@@ -123,40 +160,71 @@ func recoverAll(cmd *cobra.Command, r recovery.Recovery, dir string, output *for
 	if err != nil {
 		return cmp.Or(failed(cmd.Context().Err()), err)
 	}
-	err = show(cmd, output, report, func(t *table, report *recovery.Report) {
-		t.row("RESOURCE", "ENCRYPTED", "RECOVERED", "FAILED")
-		for _, one := range report.Resources {
-			t.row(one.Name, strconv.Itoa(one.Encrypted), strconv.Itoa(one.Recovered), strconv.Itoa(one.Failed))
-		}
-		t.row()
-		describeCauses(t, "FAILED", report.Causes)
-		if folder == nil {
-			t.row(fmt.Sprintf("Verified %d objects. Nothing was written; give --out or --object for that.",
-				report.Recovered))
-		} else {
-			t.row(fmt.Sprintf("Wrote %d objects to %s, in the clear. Delete the folder when you are done.",
-				report.Recovered, dir))
-		}
-	})
+	err = show(cmd, output, report, func(t *table, report *recovery.Report) { describeRecovery(t, report, dir) })
 	if err == nil && !report.OK {
-		return failure{errors.New("not everything was recovered")}
+		return failed(fmt.Errorf("the verdict is %s", report.Verdict))
 	}
 	return err
 }
 
+// describeAnswer leads a report.
+func describeAnswer(t *table, answer verdict.Answer, ifYes string, reasons []string) {
+	if answer == verdict.Yes {
+		reasons = []string{ifYes}
+	}
+	t.row(fmt.Sprintf("Verdict: %s", answer))
+	for _, reason := range reasons {
+		t.row("  " + reason)
+	}
+	t.row()
+}
+
+func describeRecovery(t *table, r *recovery.Report, dir string) {
+	ifYes := "every object was recovered"
+	if len(r.Keys) > 0 {
+		ifYes = "every object opens, and the keys work as shown below"
+	}
+	describeAnswer(t, r.Verdict, ifYes, r.Reasons)
+	t.row("Time:", r.Time.Format(time.RFC3339))
+	t.row("Snapshot:", fmt.Sprintf("%s, at revision %d", r.Snapshot.Name, r.Snapshot.Revision))
+	t.row("SHA-256:", r.Snapshot.SHA256)
+	for _, key := range r.Keys {
+		t.row("Key:", fmt.Sprintf("%s (%s) opened %d objects", key.Name, key.Key, key.Opened))
+		t.rowIf("  Public half:", key.PublicKey)
+	}
+	t.row()
+	t.row("RESOURCE", "ENCRYPTED", "RECOVERED", "FAILED")
+	for _, one := range r.Resources {
+		if one.Encrypted+one.Failed > 0 || dir != "" {
+			t.row(one.Name, strconv.Itoa(one.Encrypted), strconv.Itoa(one.Recovered), strconv.Itoa(one.Failed))
+		}
+	}
+	t.row()
+	describeCauses(t, "FAILED", r.Causes)
+	describeCauses(t, "WARNING", r.Warnings)
+	switch {
+	case dir != "":
+		t.row(fmt.Sprintf("Wrote %d objects to %s, in the clear. Delete the folder when you are done.",
+			r.Recovered, dir))
+	case r.OK:
+		t.row(fmt.Sprintf("Verified %d objects. Nothing was written; give --out or --object for that.", r.Recovered))
+	default:
+		t.row(fmt.Sprintf("%d objects open. Nothing was written; give --out or --object for that.", r.Recovered))
+	}
+}
+
 // describeCauses gives each reason once, with the objects below it.
 func describeCauses(t *table, heading string, causes []recovery.Cause) {
-	const maxNames = 20
 	for _, cause := range causes {
-		t.row(fmt.Sprintf("%s (%d): %s", heading, len(cause.Objects), cause.Reason))
-		for _, object := range cause.Objects[:min(len(cause.Objects), maxNames)] {
+		t.row(fmt.Sprintf("%s (%d): %s", heading, cause.Count, cause.Reason))
+		for _, object := range cause.Objects[:min(len(cause.Objects), recovery.FewNames)] {
 			t.row("  " + object)
 		}
-		if more := len(cause.Objects) - maxNames; more > 0 {
-			t.row(fmt.Sprintf("  and %d more; --output json names them all", more))
+		if more := cause.Count - recovery.FewNames; more > 0 {
+			t.row(fmt.Sprintf("  and %d more; --output json names up to %d", more, recovery.MaxNames))
 		}
 		if cause.Example != "" {
-			t.row("  Of the first: " + cause.Example)
+			t.row("  For example: " + cause.Example)
 		}
 		t.row()
 	}

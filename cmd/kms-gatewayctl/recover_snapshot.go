@@ -53,10 +53,10 @@ func recoverToSnapshot(
 		return err
 	case report.Written == "":
 		return failed(fmt.Errorf("%s was not written, since %d objects stay under the old keys; "+
-			"mend that, or give --keep-unreadable to do without them", to.Path, len(report.Failed)))
+			"mend that, or give --keep-unreadable to do without them", to.Path, report.Failures))
 	}
 	return failed(fmt.Errorf("%d objects stay under the old keys, and each fails every list of its resource; "+
-		"after the restore, remove them with \"etcdctl del KEY\"", len(report.Failed)))
+		"after the restore, remove them with \"etcdctl del KEY\"", report.Failures))
 }
 
 // restoreAdvice is for nodes that remember having written under the former keys.

@@ -81,7 +81,7 @@ func TestRecoverReadsEveryStoredFormat(t *testing.T) {
 	}
 	args := []string{"recover", "--snapshot", store.Save(), "--config", k.config}
 	out, problem := ctl(t, exitFailed, args...)
-	wantText(t, out, "secrets/default/aescbc", "give --encryption-config", "Verified 5 objects")
+	wantText(t, out, "secrets/default/aescbc", "give --encryption-config", "5 objects open")
 	wantNoContent(t, out, problem)
 
 	args = append(args, "--encryption-config", testbed.WriteFile(t, "encryption.yaml", []byte(encryption)))
@@ -102,7 +102,10 @@ func TestRecoverReadsEveryStoredFormat(t *testing.T) {
 	testbed.Must(t, os.Remove(k.keyFile))
 	out, problem = ctl(t, exitFailed, args...)
 	wantText(t, out+problem, "going on without a backend", "it needs one of local:local@")
-	r := ctlJSON[recovery.Report](t, 0, append(args, "--escrow-identity", k.identity)...)
+	args = append(args, "--escrow-identity", k.identity)
+	out, _ = ctl(t, exitFailed, args...)
+	wantText(t, out, "Verdict: unknown", "a backend was not tried")
+	r := ctlJSON[recovery.Report](t, 0, append(args, "--out", filepath.Join(t.TempDir(), "out"))...)
 	if r.Recovered != len(providers) {
 		t.Errorf("got %+v", r)
 	}

@@ -8,11 +8,21 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 )
 
-// Cause is one reason, and every object that failed for it. Scripts read it as JSON.
+const (
+	// MaxNames bounds the names in a list of causes, beyond the FewNames that each cause may always have.
+	MaxNames = 5000
+	// FewNames is how many objects of a cause a table shows.
+	FewNames  = 20
+	maxCauses = 100
+)
+
+// Cause is one reason, and the objects that it holds for. Scripts read it as JSON.
 type Cause struct {
 	Reason string `json:"reason"`
-	// Example is the first object's own error, where that says more.
-	Example string   `json:"example,omitempty"`
+	// Example is one object's own error, where that says more.
+	Example string `json:"example,omitempty"`
+	// Count includes the objects that are too many to name.
+	Count   int      `json:"count"`
 	Objects []string `json:"objects"`
 }
 
@@ -22,38 +32,51 @@ type lacksEscrow struct {
 	error
 }
 
-// failure is an object that was not recovered.
-type failure struct {
-	object string
-	err    error
+// tally groups objects by reason, in bounded memory.
+type tally struct {
+	count  int
+	named  []stored.Problem
+	groups []Cause
 }
 
-// problems lists failures one by one, by name.
-func problems(failures []failure) []stored.Problem {
-	all := []stored.Problem{}
-	for _, f := range failures {
-		all = append(all, stored.Problem{Object: f.object, Reason: f.err.Error()})
+func (t *tally) add(object string, err error) {
+	cause := Cause{Reason: err.Error()}
+	if lacks, ok := errors.AsType[lacksEscrow](err); ok {
+		cause = Cause{Reason: lacks.advice, Example: err.Error()}
 	}
-	slices.SortFunc(all, func(a, b stored.Problem) int { return cmp.Compare(a.Object, b.Object) })
-	return all
+	group := t.group(cause)
+	t.count++
+	group.Count++
+	if len(t.named) < MaxNames || group.Count <= FewNames {
+		group.Objects = append(group.Objects, object)
+		t.named = append(t.named, stored.Problem{Object: object, Reason: err.Error()})
+	}
 }
 
-// causes groups failures, the commonest cause first.
-func causes(failures []failure) []Cause {
-	byName := func(a, b failure) int { return cmp.Compare(a.object, b.object) }
-	all, index := []Cause{}, map[string]int{}
-	for _, f := range slices.SortedFunc(slices.Values(failures), byName) {
-		cause := Cause{Reason: f.err.Error()}
-		if lacks, ok := errors.AsType[lacksEscrow](f.err); ok {
-			cause = Cause{Reason: lacks.advice, Example: f.err.Error()}
-		}
-		if _, known := index[cause.Reason]; !known {
-			index[cause.Reason] = len(all)
-			all = append(all, cause)
-		}
-		group := &all[index[cause.Reason]]
-		group.Objects = append(group.Objects, f.object)
+func (t *tally) group(cause Cause) *Cause {
+	same := func(c Cause) bool { return c.Reason == cause.Reason }
+	if len(t.groups) >= maxCauses && !slices.ContainsFunc(t.groups, same) {
+		cause = Cause{Reason: "other reasons", Example: cause.Reason}
 	}
-	slices.SortStableFunc(all, func(a, b Cause) int { return cmp.Compare(len(b.Objects), len(a.Objects)) })
-	return all
+	if !slices.ContainsFunc(t.groups, same) {
+		t.groups = append(t.groups, cause)
+	}
+	return &t.groups[slices.IndexFunc(t.groups, same)]
+}
+
+// problems lists the objects one by one, by name.
+func (t *tally) problems() []stored.Problem {
+	slices.SortFunc(t.named, func(a, b stored.Problem) int { return cmp.Compare(a.Object, b.Object) })
+	return append([]stored.Problem{}, t.named...)
+}
+
+// causes has the commonest cause first.
+func (t *tally) causes() []Cause {
+	for _, c := range t.groups {
+		slices.Sort(c.Objects)
+	}
+	slices.SortFunc(t.groups, func(a, b Cause) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason))
+	})
+	return append([]Cause{}, t.groups...)
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash"
+	"slices"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/reseal"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/rewrite"
@@ -27,50 +28,66 @@ type copied struct {
 }
 
 // ledger notes what went into a snapshot, oldest first, for the report and for reading it back.
+// It keeps five bytes for each entry.
 type ledger struct {
 	// contents is over every entry's digest.
 	contents hash.Hash
-	// forms has each value under the new keys, by its entry's key.
-	forms  map[string]*reseal.Form
-	static int
-	// current has the unreadable values that nothing has replaced so far, by etcd key.
-	current map[string]unreadable
-	old     []failure
+	// formOf has an index into forms for each entry. The first form is nil, for a value that was copied.
+	formOf []uint32
+	forms  []*reseal.Form
+	// replaced says of each write yet to come whether it is an old revision, the newest first.
+	replaced          []bool
+	encrypted, static int
+	// current and old have the values that stay under the old keys.
+	current, old tally
 }
 
-type unreadable struct {
-	revision int64
-	err      error
-}
-
-func newLedger() *ledger {
-	return &ledger{contents: sha256.New(), forms: map[string]*reseal.Form{}, current: map[string]unreadable{}}
+func newLedger(replaced []bool) *ledger {
+	return &ledger{contents: sha256.New(), forms: []*reseal.Form{nil}, replaced: replaced}
 }
 
 func (l *ledger) add(c copied) {
 	l.contents.Write(c.digest[:])
-	etcdKey := string(c.entry.Record.GetKey())
-	if replaced, ok := l.current[etcdKey]; ok {
-		l.old = append(l.old, failure{fmt.Sprintf("%s@%d", etcdKey, replaced.revision), replaced.err})
-		delete(l.current, etcdKey)
+	l.formOf = append(l.formOf, l.number(c.form))
+	old := false
+	if last := len(l.replaced) - 1; last >= 0 && c.entry.IsWrite() {
+		old, l.replaced = l.replaced[last], l.replaced[:last]
 	}
+	record := c.entry.Record
 	switch {
 	case c.form != nil:
-		l.forms[string(c.entry.Key)] = c.form
+		l.encrypted++
 	case c.static:
 		l.static++
+	case c.unreadable != nil && old:
+		l.old.add(fmt.Sprintf("%s@%d", record.GetKey(), record.GetModRevision()), c.unreadable)
 	case c.unreadable != nil:
-		l.current[etcdKey] = unreadable{c.entry.Record.GetModRevision(), c.unreadable}
+		l.current.add(string(record.GetKey()), c.unreadable)
 	}
 }
 
-func (l *ledger) report() *SnapshotReport {
-	var failures []failure
-	for etcdKey, u := range l.current {
-		failures = append(failures, failure{etcdKey, u.err})
+func (l *ledger) number(form *reseal.Form) uint32 {
+	if form == nil {
+		return 0
 	}
+	i := slices.IndexFunc(l.forms, func(f *reseal.Form) bool { return f != nil && *f == *form })
+	if i < 0 {
+		i, l.forms = len(l.forms), append(l.forms, form)
+	}
+	return uint32(i) //nolint:gosec // There are a few forms for each provider.
+}
+
+// form is nil unless the entry was put under the new keys.
+func (l *ledger) form(e rewrite.Entry) *reseal.Form {
+	if e.Position >= len(l.formOf) {
+		return nil
+	}
+	return l.forms[l.formOf[e.Position]]
+}
+
+func (l *ledger) report() *SnapshotReport {
 	return &SnapshotReport{
-		OK: len(failures) == 0, Encrypted: len(l.forms), Static: l.static,
-		Failed: problems(failures), Causes: causes(failures), OldUnreadable: causes(l.old),
+		OK: l.current.count == 0, Encrypted: l.encrypted, Static: l.static, Failures: l.current.count,
+		Failed: l.current.problems(), Causes: l.current.causes(), OldUnreadable: l.old.causes(),
 	}
 }

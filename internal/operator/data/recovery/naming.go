@@ -50,3 +50,12 @@ func (n naming) name(key string) (resource, object string) {
 	}
 	return resource, object
 }
+
+// withoutGroup leaves a built-in resource's group out of an object's name, as its etcd key does. Files are named so.
+func withoutGroup(key, resource, object string) string {
+	plain, group, _ := strings.Cut(resource, ".")
+	if group == "" || strings.Contains(key, "/"+group+"/"+plain+"/") {
+		return object
+	}
+	return strings.Replace(object, resource+"/", plain+"/", 1)
+}

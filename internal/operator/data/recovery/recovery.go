@@ -9,12 +9,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // Recovery reads one snapshot.
@@ -25,16 +28,33 @@ type Recovery struct {
 	Prefix stored.Prefix
 	// KeepOwners keeps ownerReferences, which hold only in the same cluster.
 	KeepOwners bool
+	// IdentityFile is where the escrow key among Keys came from, if there is one.
+	IdentityFile string
+
+	// proof is set in a drill.
+	proof *proof
 }
 
 // Report is the outcome of [Recovery.All]. Scripts read it as JSON.
 type Report struct {
-	OK        bool             `json:"ok"`
-	Recovered int              `json:"recovered"`
-	Resources []Resource       `json:"resources"`
-	Failed    []stored.Problem `json:"failed"`
-	// Causes is Failed by reason.
-	Causes []Cause `json:"causes"`
+	// Verdict says whether every object was recovered and, in a drill, every given key proved.
+	Verdict verdict.Answer `json:"verdict"`
+	Reasons []string       `json:"reasons"`
+	OK      bool           `json:"ok"`
+	Time    time.Time      `json:"time"`
+	// Version is this program's.
+	Version  string            `json:"version"`
+	Snapshot etcdread.Evidence `json:"snapshot"`
+	// Keys is set in a drill.
+	Keys      []*Key     `json:"keys,omitempty"`
+	Recovered int        `json:"recovered"`
+	Resources []Resource `json:"resources"`
+	// Failures counts what failed. Failed names it, and Causes does so by reason.
+	Failures int              `json:"failures"`
+	Failed   []stored.Problem `json:"failed"`
+	Causes   []Cause          `json:"causes"`
+	// Warnings has the written objects that need care before they are created.
+	Warnings []Cause `json:"warnings"`
 }
 
 // Resource counts the objects of one resource.
@@ -49,17 +69,20 @@ type Resource struct {
 type outcome struct {
 	resource, object string
 	encrypted        bool
-	err              error
+	err, warning     error
 }
 
 // All decrypts and decodes every current object, and writes it to folder unless
-// that is nil. It goes on past an object that fails.
+// that is nil. Then it is a drill, which also proves each key. It goes on past an object that fails.
 func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 	names, err := r.findNaming(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var failures []failure
+	if folder == nil {
+		r.proof = newProof(r.Keys, r.IdentityFile)
+	}
+	var failures, warnings tally
 	report, resources, d := &Report{}, map[string]Resource{}, newDecoder(r.KeepOwners)
 	err = etcdread.Map(ctx, r.Source, func(record etcdread.Record) *outcome {
 		o := &outcome{encrypted: stored.IsEncrypted(record.Value)}
@@ -72,7 +95,7 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 		case o.resource == "":
 			o.resource = stored.OtherResource
 		}
-		o.err = r.save(ctx, d, record, o.object, folder)
+		o.warning, o.err = r.save(ctx, d, record, withoutGroup(record.Key, o.resource, o.object), folder)
 		return o
 	}, func(o *outcome) {
 		if o == nil {
@@ -88,7 +111,10 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 			report.Recovered++
 		} else {
 			counts.Failed++
-			failures = append(failures, failure{o.object, o.err})
+			failures.add(o.object, o.err)
+		}
+		if o.warning != nil {
+			warnings.add(o.object, o.warning)
 		}
 		resources[o.resource] = counts
 	})
@@ -100,13 +126,33 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 	}
 	for _, err := range []error{r.Source.Damage(), names.missed} {
 		if err != nil {
-			failures = append(failures, failure{"(the snapshot)", err})
+			failures.add("(the snapshot)", err)
 		}
 	}
-	report.OK, report.Failed, report.Causes = len(failures) == 0, problems(failures), causes(failures)
+	report.Failures, report.Failed, report.Causes = failures.count, failures.problems(), failures.causes()
+	report.Warnings = warnings.causes()
+	r.judge(report)
 	report.Resources = slices.AppendSeq([]Resource{}, maps.Values(resources))
 	slices.SortFunc(report.Resources, func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
 	return report, nil
+}
+
+func (r Recovery) judge(report *Report) {
+	var v verdict.Verdict
+	v.Saw("every current object was read")
+	if report.Failures > 0 {
+		v.Refute(fmt.Sprintf("not everything was recovered: %d failures", report.Failures))
+	}
+	if r.proof != nil {
+		report.Keys = r.proof.keys
+		r.proof.weigh(&v)
+		for _, fault := range r.Keys.Faults {
+			v.Doubt(fmt.Sprintf("a backend was not tried: %v", fault))
+		}
+	}
+	report.Verdict, report.Reasons, report.OK = v.Answer(), append([]string{}, v.Reasons()...), v.Err() == nil
+	report.Time, report.Version = time.Now().UTC().Truncate(time.Second), buildinfo.Version()
+	report.Snapshot = r.Source.Evidence()
 }
 
 // isBookkeeping knows the API server's own records, which no API creates.
@@ -114,24 +160,28 @@ func isBookkeeping(resource string) bool {
 	return resource == "masterleases" || resource == "peerserverleases" || resource == "ranges"
 }
 
-func (r Recovery) save(ctx context.Context, d decoder, record etcdread.Record, name string, folder *Folder) error {
+func (r Recovery) save(
+	ctx context.Context, d decoder, record etcdread.Record, name string, folder *Folder,
+) (warning, err error) {
 	raw, err := r.open(ctx, record)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	object, err := d.decode(raw)
 	if folder == nil {
-		return err
+		return nil, err
 	}
 	var text []byte
 	if err == nil {
+		warning = dropOldUIDs(object)
 		text, err = YAML(object)
 	}
 	if err == nil {
-		return folder.write(name, ".yaml", text)
+		return warning, folder.write(name, ".yaml", text)
 	}
 	// Another tool may yet make something of the bytes.
-	return cmp.Or(folder.write(name, ".bin", raw), fmt.Errorf("%w; its bytes are in %s.bin", err, fileName(name)))
+	err = fmt.Errorf("%w; its bytes are in %s.bin", err, fileName(name))
+	return nil, cmp.Or(folder.write(name, ".bin", raw), err)
 }
 
 func (r Recovery) open(ctx context.Context, record etcdread.Record) ([]byte, error) {
@@ -145,6 +195,7 @@ func (r Recovery) open(ctx context.Context, record etcdread.Record) ([]byte, err
 func (r Recovery) decrypt(ctx context.Context, etcdKey string, v stored.Value) ([]byte, error) {
 	object, err := r.Keys.Open(ctx, etcdKey, v)
 	if err == nil {
+		r.proof.try(ctx, etcdKey, v)
 		return object, nil
 	}
 	if advice := r.Keys.EscrowAdvice(v, err); advice != "" {
@@ -153,8 +204,9 @@ func (r Recovery) decrypt(ctx context.Context, etcdKey string, v stored.Value) (
 	return nil, err
 }
 
-// One returns the object with a name as audit prints it, or with an etcd key.
-func (r Recovery) One(ctx context.Context, name string) (*unstructured.Unstructured, error) {
+// One returns the object with a name as audit prints it, or with an etcd key. It tells warn if the object needs
+// care before it is created.
+func (r Recovery) One(ctx context.Context, name string, warn func(error)) (*unstructured.Unstructured, error) {
 	record, err := r.find(ctx, name)
 	if err != nil {
 		return nil, err
@@ -165,7 +217,14 @@ func (r Recovery) One(ctx context.Context, name string) (*unstructured.Unstructu
 	} else if err != nil {
 		return nil, fmt.Errorf("%q: %w", name, err)
 	}
-	return newDecoder(r.KeepOwners).decode(raw)
+	object, err := newDecoder(r.KeepOwners).decode(raw)
+	if err != nil {
+		return nil, err
+	}
+	if warning := dropOldUIDs(object); warning != nil {
+		warn(warning)
+	}
+	return object, nil
 }
 
 func (r Recovery) find(ctx context.Context, name string) (found etcdread.Record, err error) {

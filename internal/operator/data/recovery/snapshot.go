@@ -30,9 +30,10 @@ type SnapshotReport struct {
 	// aescbc, aesgcm and secretbox. Both count old revisions too.
 	Encrypted int `json:"encrypted"`
 	Static    int `json:"static"`
-	// Failed names, by etcd key, the current objects that stay under the old keys.
-	Failed []stored.Problem `json:"failed"`
-	Causes []Cause          `json:"causes"`
+	// Failures counts the current objects that stay under the old keys. Failed names them by etcd key.
+	Failures int              `json:"failures"`
+	Failed   []stored.Problem `json:"failed"`
+	Causes   []Cause          `json:"causes"`
 	// OldUnreadable names the old revisions that do, as KEY@REVISION.
 	OldUnreadable []Cause `json:"oldUnreadable"`
 }
@@ -43,7 +44,8 @@ var ErrNotWritten = errors.New("no snapshot was written")
 // ToSnapshot copies the source with each KMS value under new keys. It drops
 // nothing: a value that does not open is copied as it is, and reported.
 func (r Recovery) ToSnapshot(ctx context.Context, to Target) (*SnapshotReport, error) {
-	if err := r.checkWhole(ctx); err != nil {
+	replaced, err := r.survey(ctx)
+	if err != nil {
 		return nil, err
 	}
 	draft, err := rewrite.NewDraft(to.Path)
@@ -51,19 +53,17 @@ func (r Recovery) ToSnapshot(ctx context.Context, to Target) (*SnapshotReport, e
 		return nil, err
 	}
 	defer draft.Close()
-	source, err := r.openDatabase(draft.Scratch())
-	if err != nil {
+	if err := r.unpack(draft.Scratch()); err != nil {
 		return nil, err
 	}
-	defer source.Close()
 	keys, err := reseal.Start(ctx, to.Keys)
 	if err != nil {
 		return nil, err
 	}
 	defer keys.Close()
 
-	book, err := r.copyAll(ctx, source, keys, draft)
-	if err != nil {
+	book := newLedger(replaced)
+	if err := r.copyAll(ctx, keys, draft, book); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotWritten, err)
 	}
 	report := book.report()
@@ -78,39 +78,38 @@ func (r Recovery) ToSnapshot(ctx context.Context, to Target) (*SnapshotReport, e
 	return report, nil
 }
 
-// checkWhole refuses damage, which the new file's hash would hide.
-func (r Recovery) checkWhole(ctx context.Context) error {
-	prefixes, err := etcdread.FindPrefixes(ctx, r.Source)
+// survey says of each write whether it is an old revision, the newest first. It refuses damage, which the new
+// file's hash would hide.
+func (r Recovery) survey(ctx context.Context) (replaced []bool, err error) {
+	var finder stored.PrefixFinder
+	err = r.Source.Each(ctx, func(record etcdread.Record) error {
+		finder.Add(record.Key, record.Value)
+		replaced = append(replaced, record.Old)
+		return nil
+	})
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case r.Source.Damage() != nil:
-		return fmt.Errorf("%w: %w, or save what is left with --out", ErrNotWritten, r.Source.Damage())
-	case len(prefixes) == 0:
-		return fmt.Errorf("%s holds no Kubernetes object; check that it is of the cluster's etcd", r.Source.Name())
+		return nil, fmt.Errorf("%w: %w, or save what is left with --out", ErrNotWritten, r.Source.Damage())
+	case len(finder.Prefixes()) == 0:
+		return nil, fmt.Errorf("%s holds no Kubernetes object; check that it is of the cluster's etcd", r.Source.Name())
 	}
-	return nil
+	return replaced, nil
 }
 
-// openDatabase unpacks the source to path. The file lasts only while it is open.
-func (r Recovery) openDatabase(path string) (*rewrite.Database, error) {
+// unpack writes the source's plain database to path.
+func (r Recovery) unpack(path string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer os.Remove(path)
-	if err := errors.Join(r.Source.WriteDatabase(file), file.Close()); err != nil {
-		return nil, err
-	}
-	return rewrite.Open(path)
+	return errors.Join(r.Source.WriteDatabase(file), file.Close())
 }
 
-func (r Recovery) copyAll(
-	ctx context.Context, source *rewrite.Database, keys *reseal.Gateway, draft *rewrite.Draft,
-) (*ledger, error) {
-	book := newLedger()
+func (r Recovery) copyAll(ctx context.Context, keys *reseal.Gateway, draft *rewrite.Draft, book *ledger) error {
 	work := func(e rewrite.Entry) (copied, error) { return r.copyOne(ctx, keys, e) }
-	return book, rewrite.Map(ctx, source, work, func(bucket string, batch []copied) error {
+	return rewrite.Map(ctx, draft.Scratch(), work, func(bucket string, batch []copied) error {
 		var entries []rewrite.Entry
 		for _, c := range batch {
 			book.add(c)

@@ -43,14 +43,9 @@ func checkHash(path string) error {
 
 // checkContents proves that, once decrypted, every entry of every bucket is the source's.
 func checkContents(ctx context.Context, path string, keys *reseal.Gateway, book *ledger) error {
-	written, err := rewrite.Open(path)
-	if err != nil {
-		return err
-	}
-	defer written.Close()
 	contents := sha256.New()
-	err = rewrite.Map(ctx, written, func(e rewrite.Entry) (digest, error) {
-		form := book.forms[string(e.Key)]
+	err := rewrite.Map(ctx, path, func(e rewrite.Entry) (digest, error) {
+		form := book.form(e)
 		if form == nil || e.Record == nil {
 			return digestOf(e), nil
 		}

@@ -13,7 +13,7 @@ func TestReadingBackFindsEveryDifference(t *testing.T) {
 	lease := func(key, value string) rewrite.Entry {
 		return rewrite.Entry{Bucket: "lease", Key: []byte(key), Value: []byte(value)}
 	}
-	book := newLedger()
+	book := newLedger(nil)
 	for _, e := range []rewrite.Entry{lease("a", "1"), lease("b", "2")} {
 		book.add(copied{entry: e, digest: digestOf(e)})
 	}

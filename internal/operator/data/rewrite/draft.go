@@ -20,7 +20,6 @@ const fillPercent = 0.9
 type Draft struct {
 	// folder is beside out, and closed to other users.
 	out, folder string
-	db          *bolt.DB
 }
 
 // NewDraft refuses an out that exists. The caller closes the draft.
@@ -35,12 +34,7 @@ func NewDraft(out string) (*Draft, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot write beside %s: %w", out, err)
 	}
-	d := &Draft{out: out, folder: folder}
-	d.db, err = bolt.Open(d.Path(), 0o600, &bolt.Options{NoSync: true, NoGrowSync: true})
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(folder))
-	}
-	return d, nil
+	return &Draft{out, folder}, nil
 }
 
 // Path is where the draft can be read after Finish.
@@ -51,7 +45,12 @@ func (d *Draft) Scratch() string { return filepath.Join(d.folder, "scratch") }
 
 // Put adds entries to a bucket, and makes the bucket if need be.
 func (d *Draft) Put(bucket string, entries []Entry) error {
-	return d.db.Update(func(tx *bolt.Tx) error {
+	// As in view, closing the file each time keeps its pages out of this process's memory.
+	db, err := bolt.Open(d.Path(), 0o600, &bolt.Options{NoSync: true, NoGrowSync: true})
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists([]byte(bucket))
 		if err != nil {
 			return err
@@ -64,13 +63,11 @@ func (d *Draft) Put(bucket string, entries []Entry) error {
 		}
 		return nil
 	})
+	return errors.Join(err, db.Close())
 }
 
 // Finish appends the SHA-256 that "etcdutl snapshot restore" checks, and syncs the file.
 func (d *Draft) Finish() error {
-	if err := d.db.Close(); err != nil {
-		return err
-	}
 	file, err := os.OpenFile(d.Path(), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -96,7 +93,4 @@ func (d *Draft) Publish() error {
 }
 
 // Close removes all but what was published.
-func (d *Draft) Close() {
-	_ = d.db.Close()
-	_ = os.RemoveAll(d.folder)
-}
+func (d *Draft) Close() { _ = os.RemoveAll(d.folder) }

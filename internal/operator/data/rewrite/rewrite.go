@@ -3,6 +3,7 @@
 package rewrite
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -19,8 +20,10 @@ import (
 const (
 	// recordBucket holds each write under its revision.
 	recordBucket = "key"
+	// writeKeySize is that of a write's revision. A deletion's has one more byte.
+	writeKeySize = 17
 	// A batch is what is in memory at a time.
-	batchEntries, batchBytes = 1024, 8 << 20
+	batchEntries, batchBytes = 512, 1 << 20
 	// workers bounds the calls to a KMS in flight.
 	workers = 16
 )
@@ -31,34 +34,57 @@ type Entry struct {
 	Key, Value []byte
 	// Record is Value taken apart, if the entry is a write or a deletion of an etcd key.
 	Record *mvccpb.KeyValue
+	// Position counts the entries before it, in all buckets.
+	Position int
 }
+
+// IsWrite reports whether the entry gives an etcd key a value.
+func (e Entry) IsWrite() bool { return e.Record != nil && len(e.Key) == writeKeySize }
 
 // WithValue returns the entry with another value in its record, and all else the same.
 func (e Entry) WithValue(value []byte) (Entry, error) {
 	record := proto.CloneOf(e.Record)
 	record.Value = value
 	encoded, err := proto.Marshal(record)
-	return Entry{e.Bucket, e.Key, encoded, record}, err
+	e.Value, e.Record = encoded, record
+	return e, err
 }
 
-// Database is a bbolt file, open for reading.
-type Database struct{ db *bolt.DB }
-
-// Open takes a database or a snapshot.
-func Open(path string) (*Database, error) {
-	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true})
-	return &Database{db}, err
-}
-
-// Close releases the file.
-func (d *Database) Close() { _ = d.db.Close() }
-
-// Map runs work on several entries at a time, and hands each batch of results
-// to collect: in order of bucket, and the oldest record first. Every bucket ends
-// with a batch, which may be empty.
+// Map runs work on several entries of a database at a time, and hands each batch of results to collect: in order
+// of bucket, and the oldest record first. Every bucket ends with an empty batch.
 func Map[T any](
-	ctx context.Context, d *Database, work func(Entry) (T, error), collect func(bucket string, batch []T) error,
-) (err error) {
+	ctx context.Context, path string, work func(Entry) (T, error), collect func(bucket string, batch []T) error,
+) error {
+	var buckets []string
+	err := view(path, func(tx *bolt.Tx) error {
+		return tx.ForEach(func(name []byte, _ *bolt.Bucket) error {
+			buckets = append(buckets, string(name))
+			return nil
+		})
+	})
+	if err != nil {
+		return err
+	}
+	for r := (reader{buckets: buckets}); len(r.buckets) > 0; {
+		bucket := r.buckets[0]
+		if err := view(path, r.next); err != nil {
+			return err
+		}
+		results, err := mapBatch(ctx, r.batch, work)
+		if err != nil {
+			return err
+		}
+		if err := collect(bucket, results); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errDamaged = errors.New("the database is damaged; use another copy or an earlier backup")
+
+// view opens the file for one look. bbolt maps it, and each page that is read stays resident until it is closed.
+func view(path string, look func(*bolt.Tx) error) (err error) {
 	// On a damaged page bbolt panics, or reads outside the mapped file.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -66,48 +92,64 @@ func Map[T any](
 			err = errDamaged
 		}
 	}()
-	return d.db.View(func(tx *bolt.Tx) error {
-		return tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
-			return eachBatch(string(name), bucket, func(batch []Entry) error {
-				results, err := mapBatch(ctx, batch, work)
-				if err != nil {
-					return err
-				}
-				return collect(string(name), results)
-			})
-		})
-	})
-}
-
-var errDamaged = errors.New("the database is damaged; use another copy or an earlier backup")
-
-func eachBatch(name string, bucket *bolt.Bucket, visit func([]Entry) error) error {
-	var batch []Entry
-	size := 0
-	err := bucket.ForEach(func(key, value []byte) error {
-		if value == nil && bucket.Bucket(key) != nil {
-			return fmt.Errorf("bucket %q holds another bucket, which no known etcd writes", name)
-		}
-		e := Entry{Bucket: name, Key: slices.Clone(key), Value: slices.Clone(value)}
-		// "etcdutl snapshot restore --bump-revision" leaves an empty record.
-		if name == recordBucket && len(value) > 0 {
-			e.Record = &mvccpb.KeyValue{}
-			if proto.Unmarshal(e.Value, e.Record) != nil {
-				return errDamaged
-			}
-		}
-		batch, size = append(batch, e), size+len(value)
-		if len(batch) < batchEntries && size < batchBytes {
-			return nil
-		}
-		full := batch
-		batch, size = nil, 0
-		return visit(full)
-	})
+	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true})
 	if err != nil {
 		return err
 	}
-	return visit(batch)
+	defer db.Close()
+	return db.View(look)
+}
+
+// reader is a place in a database: after batch, in the first of buckets.
+type reader struct {
+	buckets  []string
+	batch    []Entry
+	position int
+}
+
+// next reads the following batch. After an empty one, it is in the next bucket.
+func (r *reader) next(tx *bolt.Tx) error {
+	name := r.buckets[0]
+	bucket := tx.Bucket([]byte(name))
+	var last []byte
+	if len(r.batch) > 0 {
+		last = r.batch[len(r.batch)-1].Key
+	}
+	cursor := bucket.Cursor()
+	key, value := cursor.First()
+	if last != nil {
+		if found, _ := cursor.Seek(last); !bytes.Equal(found, last) {
+			return errDamaged
+		}
+		key, value = cursor.Next()
+	}
+	r.batch = nil
+	for size := 0; key != nil && len(r.batch) < batchEntries && size < batchBytes; key, value = cursor.Next() {
+		if value == nil && bucket.Bucket(key) != nil {
+			return fmt.Errorf("bucket %q holds another bucket, which no known etcd writes", name)
+		}
+		e := Entry{Bucket: name, Key: slices.Clone(key), Value: slices.Clone(value), Position: r.position}
+		// Keys out of order could make the next batch skip or repeat entries.
+		if bytes.Compare(last, key) >= 0 || e.parse() != nil {
+			return errDamaged
+		}
+		r.batch, last = append(r.batch, e), e.Key
+		r.position++
+		size += len(value)
+	}
+	if len(r.batch) == 0 {
+		r.buckets = r.buckets[1:]
+	}
+	return nil
+}
+
+func (e *Entry) parse() error {
+	// "etcdutl snapshot restore --bump-revision" leaves an empty record.
+	if e.Bucket != recordBucket || len(e.Value) == 0 {
+		return nil
+	}
+	e.Record = &mvccpb.KeyValue{}
+	return proto.Unmarshal(e.Value, e.Record)
 }
 
 func mapBatch[T any](ctx context.Context, batch []Entry, work func(Entry) (T, error)) ([]T, error) {

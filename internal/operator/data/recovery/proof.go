@@ -1,0 +1,175 @@
+package recovery
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"sync"
+
+	"filippo.io/age"
+
+	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
+	"github.com/kmsgateway/kms-gateway/internal/text"
+)
+
+const maxIdentityFile = 1024 * text.KiB
+
+// Key is what one given key did by itself in a drill. Scripts read it as JSON.
+type Key struct {
+	Name string `json:"name"`
+	// Key is the label that audit shows.
+	Key string `json:"key"`
+	// PublicKey is an escrow key's public half, as a config's recipient has it.
+	PublicKey string `json:"publicKey,omitempty"`
+	Opened    int    `json:"opened"`
+	// Failed counts the objects whose slot for this key does not open. Error is the reason for one.
+	Failed int    `json:"failed"`
+	Error  string `json:"error,omitempty"`
+
+	backend *unlock.Backend
+	escrow  bool
+	holds   func(backends.Key) bool
+}
+
+// proof tries every given key on each object that some key has opened. It is safe for concurrent use.
+type proof struct {
+	mu   sync.Mutex
+	keys []*Key
+	// beyondEscrow counts the envelopes that no given escrow key opens.
+	beyondEscrow int
+}
+
+func newProof(keys *unlock.Keys, identityFile string) *proof {
+	p := &proof{keys: []*Key{}}
+	for i, b := range keys.Backends {
+		key := Key{Name: b.Name, Key: b.Type + ":" + b.Key, backend: b}
+		switch {
+		case i == 0 && identityFile != "":
+			key.escrow = true
+			p.keys = append(p.keys, eachIdentity(key, identityFile)...)
+		case !b.WrapOnly:
+			p.keys = append(p.keys, &key)
+		}
+	}
+	return p
+}
+
+// eachIdentity splits the escrow's backend into the keys of its file. A pipe cannot be read again, so it stays whole.
+func eachIdentity(whole Key, path string) (keys []*Key) {
+	var content []byte
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		content, _ = text.ReadFile(path, maxIdentityFile)
+	}
+	defer clear(content)
+	for line := range bytes.Lines(content) {
+		key := whole
+		key.PublicKey = publicHalf(string(bytes.TrimSpace(line)))
+		public, err := escrow.New(escrow.Config{Recipient: key.PublicKey})
+		if err != nil {
+			continue // A comment.
+		}
+		key.Key, key.holds = public.Info().Type+":"+public.Info().Key, public.Holds
+		keys = append(keys, &key)
+	}
+	if len(keys) == 0 {
+		return []*Key{&whole}
+	}
+	return keys
+}
+
+func publicHalf(private string) string {
+	if id, err := age.ParseX25519Identity(private); err == nil {
+		return id.Recipient().String()
+	}
+	if id, err := age.ParseHybridIdentity(private); err == nil {
+		return id.Recipient().String()
+	}
+	return ""
+}
+
+func (p *proof) try(ctx context.Context, etcdKey string, v stored.Value) {
+	if p == nil || !v.KMS() {
+		return
+	}
+	escrowed := false
+	for _, key := range p.keys {
+		var opened bool
+		var err error
+		if v.Header == nil {
+			opened = p.opensLegacy(ctx, key, etcdKey, v)
+		} else {
+			opened, err = key.opensSlot(ctx, v)
+		}
+		p.note(key, opened, err)
+		escrowed = escrowed || opened && key.escrow
+	}
+	if v.Header != nil && !escrowed {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.beyondEscrow++
+	}
+}
+
+// opensSlot gives no error if the envelope has no slot for the key.
+func (k *Key) opensSlot(ctx context.Context, v stored.Value) (opened bool, err error) {
+	for i, slot := range v.Header.Slots {
+		if !k.backend.Holds(slot) || k.holds != nil && !k.holds(slot.Key) {
+			continue
+		}
+		_, err = k.backend.OpenSlot(ctx, v, i)
+		if err == nil {
+			return true, nil
+		}
+	}
+	return false, err
+}
+
+// opensLegacy never blames a key, since such a value does not say whose it is. AWS opens the data of any key that
+// the caller may use, so one object must first be shown to be this key's own.
+func (p *proof) opensLegacy(ctx context.Context, key *Key, etcdKey string, v stored.Value) bool {
+	if _, err := key.backend.Open(ctx, etcdKey, v); err != nil {
+		return false
+	}
+	p.mu.Lock()
+	proved := key.Opened > 0
+	p.mu.Unlock()
+	if _, direct := v.Direct(); proved || !direct || key.backend.Type != stored.DirectType {
+		return true
+	}
+	_, err := key.backend.Owns(ctx, v)
+	return err == nil
+}
+
+func (p *proof) note(key *Key, opened bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if opened {
+		key.Opened++
+	} else if err != nil {
+		key.Failed++
+		key.Error = err.Error()
+	}
+}
+
+func (p *proof) weigh(v *verdict.Verdict) {
+	for _, key := range p.keys {
+		switch {
+		case key.Failed > 0:
+			v.Refute(fmt.Sprintf("%s fails on %d objects that have a slot for it: %s", key.Name, key.Failed, key.Error))
+		case key.escrow && key.Opened == 0:
+			v.Refute(fmt.Sprintf("%s (%s) opens no object; give the escrow key that this snapshot was written for",
+				key.Name, key.Key))
+		case key.escrow && p.beyondEscrow > 0:
+			v.Refute(fmt.Sprintf("%d objects have no slot that %s opens; rewrap, and take a new backup",
+				p.beyondEscrow, key.Name))
+		case key.Opened == 0 && !key.backend.OnlyReads():
+			v.Doubt(fmt.Sprintf("%s opened no object, so it is not proved; give a backup that was written under it",
+				key.Name))
+		}
+	}
+}
