@@ -51,11 +51,18 @@ func TestADrillProvesEachKeyByItself(t *testing.T) {
 	mixed := store.Secret("b", fake.KMS(t, "p", fake.Seed, other.v2)).Save()
 	plain := fake.New(t).Secret("a", fake.Plaintext).Save()
 	both := testbed.WriteFile(t, "both", []byte(contentOf(t, k.identity)+"\n"+contentOf(t, other.identity)))
+	twoKeys := func(decryptOnly bool) string {
+		return testbed.WriteFile(t, "config.yaml", fmt.Appendf(nil, "version: 1\nkeyrings: [{listen: /run/kms.sock, "+
+			"backends: [{name: a, local: {keyFile: %q}}, {name: next, decryptOnly: %t, local: {keyFile: %q}}]}]",
+			k.keyFile, decryptOnly, other.keyFile))
+	}
+	ctl(t, 0, "recover", "--snapshot", in, "--config", twoKeys(true))
 	for _, c := range []struct{ snapshot, identity, config, answer, reason string }{
 		{in, other.identity, k.config, "no", "opens no object"},
 		{in, both, k.config, "no", "opens no object"},
 		{plain, k.identity, k.config, "no", "opens no object"},
-		{in, k.identity, other.config, "unknown", "primary opened no object"},
+		{in, k.identity, other.config, "no", "primary fails on 1 objects"},
+		{in, k.identity, twoKeys(false), "unknown", "next opened no object"},
 		{mixed, k.identity, other.config, "no", "1 objects have no slot that --escrow-identity opens"},
 	} {
 		out, _ := ctl(t, exitFailed,

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os"
+	"slices"
 	"sync"
 
 	"filippo.io/age"
@@ -59,12 +59,9 @@ func newProof(keys *unlock.Keys, identityFile string) *proof {
 	return p
 }
 
-// eachIdentity splits the escrow's backend into the keys of its file. A pipe cannot be read again, so it stays whole.
+// eachIdentity splits the escrow's backend into the keys of its file.
 func eachIdentity(whole Key, path string) (keys []*Key) {
-	var content []byte
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		content, _ = text.ReadFile(path, maxIdentityFile)
-	}
+	content, _ := text.ReadFile(path, maxIdentityFile) // If it has gone since it was loaded, the backend stays whole.
 	defer clear(content)
 	for line := range bytes.Lines(content) {
 		key := whole
@@ -103,7 +100,7 @@ func (p *proof) try(ctx context.Context, etcdKey string, v stored.Value) {
 		if v.Header == nil {
 			opened = p.opensLegacy(ctx, key, etcdKey, v)
 		} else {
-			opened, err = key.opensSlot(ctx, v)
+			opened, err = p.opensSlot(ctx, key, v)
 		}
 		p.note(key, opened, err)
 		escrowed = escrowed || opened && key.escrow
@@ -115,18 +112,32 @@ func (p *proof) try(ctx context.Context, etcdKey string, v stored.Value) {
 	}
 }
 
-// opensSlot gives no error if the envelope has no slot for the key.
-func (k *Key) opensSlot(ctx context.Context, v stored.Value) (opened bool, err error) {
-	for i, slot := range v.Header.Slots {
-		if !k.backend.Holds(slot) || k.holds != nil && !k.holds(slot.Key) {
-			continue
-		}
-		_, err = k.backend.OpenSlot(ctx, v, i)
-		if err == nil {
+// opensSlot gives no error if the envelope has no slot for the key. Local keys all go by one name, so a slot that
+// another key opens is not held against this one.
+func (p *proof) opensSlot(ctx context.Context, key *Key, v stored.Value) (opened bool, fault error) {
+	for i := range v.Header.Slots {
+		opened, err := key.opens(ctx, v, i)
+		if opened {
 			return true, nil
 		}
+		byOther := func(other *Key) bool {
+			opened, _ := other.opens(ctx, v, i)
+			return opened
+		}
+		if err != nil && !slices.ContainsFunc(p.keys, byOther) {
+			fault = err
+		}
 	}
-	return false, err
+	return false, fault
+}
+
+func (k *Key) opens(ctx context.Context, v stored.Value, index int) (bool, error) {
+	slot := v.Header.Slots[index]
+	if !k.backend.Holds(slot) || k.holds != nil && !k.holds(slot.Key) {
+		return false, nil
+	}
+	_, err := k.backend.OpenSlot(ctx, v, index)
+	return err == nil, err
 }
 
 // opensLegacy never blames a key, since such a value does not say whose it is. AWS opens the data of any key that
