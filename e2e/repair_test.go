@@ -56,7 +56,10 @@ kind: EncryptionConfiguration
 resources:
   - {resources: [secrets], providers: [kms: {apiVersion: v2, name: gateway, endpoint: "unix://`+node.Socket+`"}]}
 `))
-	api := startAPIServer(t, store, encryption)
+	// The watch cache is on, as in a real cluster, and must recover with no restart.
+	api := prepareAPIServer(t, []string{"--etcd-servers=" + store.url(), "--encryption-provider-config=" + encryption})
+	api.t = t
+	api.start()
 	names := []string{"body", "data-key", "keyless", "edited", "twice", "raced"}
 	for _, name := range names {
 		testbed.Must(t, api.createSecret(name))
@@ -75,8 +78,8 @@ resources:
 		_, err := api.core.Secrets(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{})
 		return err
 	}
-	if list() == nil {
-		t.Fatal("the damage does not fail a list")
+	if api.readSecrets("body") == nil || list() == nil {
+		t.Fatal("the damage does not fail a get and a list")
 	}
 
 	var saved string
@@ -121,7 +124,8 @@ resources:
 	store.damage("newer", false) // A second flip mends it.
 	store.put(secretKey("twice"), whole)
 	run(0, []string{nameKeyless}, []string{"keyless"}, "Verdict: yes")
-	testbed.Must(t, errors.Join(list(), api.readSecrets(names...)))
+	api.Await("lists Secrets again", list)
+	testbed.Must(t, api.readSecrets(names...))
 	run(0, nil, nil, "0 were replaced")
 	wantRepairToLoseARace(t, store, backup, node.Socket)
 }
