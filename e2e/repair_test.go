@@ -134,7 +134,8 @@ func wantRepairToLoseARace(t *testing.T, store *etcd, backup, socket string) {
 	quiet := func(int64, int64) {}
 	var r repair.Repair
 	var err error
-	r.Etcd.Live, err = etcdread.Dial(etcdread.Access{Endpoints: []string{store.url()}, Timeout: testbed.Patience}, quiet)
+	access := etcdread.Access{Endpoints: []string{store.url()}, Timeout: testbed.Patience}
+	r.Etcd.Live, err = etcdread.Dial(access, quiet)
 	testbed.Must(t, err)
 	defer r.Etcd.Close()
 	r.Backup, err = etcdread.OpenSnapshot(backup, quiet)

@@ -26,7 +26,8 @@ func contentOf(t *testing.T, path string) string {
 func TestADrillIsEvidence(t *testing.T) {
 	t.Parallel()
 	k := newOfflineKeys(t)
-	in := fake.New(t).Secret("a", fake.KMS(t, "p", fake.Seed, k.v2)).Secret("b", fake.KMS(t, "q", fake.GCM, k.v1)).Save()
+	in := fake.New(t).Secret("a", fake.KMS(t, "p", fake.Seed, k.v2)).
+		Secret("b", fake.KMS(t, "q", fake.GCM, k.v1)).Save()
 	identity, err := age.ParseX25519Identity(contentOf(t, k.identity))
 	testbed.Must(t, err)
 	public, hash := identity.Recipient().String(), fmt.Sprintf("%x", sha256.Sum256([]byte(contentOf(t, in))))

@@ -36,8 +36,8 @@ func TestLimitsOfRecover(t *testing.T) {
 		{"a new snapshot", k.identity, 0, toSnapshot()},
 		{"a new snapshot with a wrong key", other.identity, exitFailed, toSnapshot()},
 	} {
-		run := exec.CommandContext(t.Context(), testbed.Binary(t, "kms-gatewayctl"),
-			append([]string{"recover", "--output=json", "--snapshot", in, "--escrow-identity", c.identity}, c.more...)...)
+		args := []string{"recover", "--output=json", "--snapshot", in, "--escrow-identity", c.identity}
+		run := exec.CommandContext(t.Context(), testbed.Binary(t, "kms-gatewayctl"), append(args, c.more...)...)
 		began := time.Now()
 		peak := peakMiB(t, run)
 		t.Logf("%s: %d MiB, %s", c.name, peak, time.Since(began).Round(time.Second))

@@ -178,7 +178,7 @@ func (p *proof) weigh(v *verdict.Verdict) {
 		case key.escrow && p.beyondEscrow > 0:
 			v.Refute(fmt.Sprintf("%d objects have no slot that %s opens; rewrap, and take a new backup",
 				p.beyondEscrow, key.Name))
-		case key.Opened == 0 && !key.backend.OnlyReads():
+		case key.Opened == 0 && key.backend.Writes():
 			v.Doubt(fmt.Sprintf("%s opened no object, so it is not proved; give a backup that was written under it",
 				key.Name))
 		}

@@ -95,7 +95,7 @@ func (r Repair) examine(ctx context.Context, name string, record etcdread.Record
 	return o
 }
 
-func (o *Object) isCalled(name string) bool { return name == o.Name || name == o.Key }
+func (o *Object) isCalled(name string) bool { return stored.Means(name, o.Name) || name == o.Key }
 
 // providerOf returns "" unless the value names a KMS provider.
 func providerOf(raw []byte) string {

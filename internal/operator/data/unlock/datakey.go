@@ -12,6 +12,3 @@ func CheckObject(ctx context.Context, etcdKey string, v stored.Value, dataKey []
 	clear(object)
 	return err
 }
-
-// OnlyReads reports whether the config keeps the backend for earlier data alone.
-func (b *Backend) OnlyReads() bool { return b.decryptOnly }
