@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
@@ -23,10 +25,11 @@ func auditCommand() *cobra.Command {
 		Use:   "audit",
 		Short: "Count what protects the objects in etcd, and tell whether a key may be deleted",
 		Long: "Count the objects in etcd by resource, provider and key, and tell whether a key may be deleted. " +
-			"It only reads.\n" +
+			"It only reads. On a control-plane node it needs no flag.\n" +
 			"Backups need the keys that they were written under, so give every snapshot that you may restore.\n\n" +
 			"The report begins with its question and the verdict: yes, no or unknown. Only yes exits 0.",
-		Example: `  kms-gatewayctl audit --snapshot today.db
+		Example: `  kms-gatewayctl audit
+  kms-gatewayctl audit --without-key old
   kms-gatewayctl audit --snapshot today.db --snapshot monday.db --config config.yaml --without-key retired
   kms-gatewayctl audit --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert client.crt --key client.key`,
 		Args: cobra.NoArgs,
@@ -46,10 +49,8 @@ func auditCommand() *cobra.Command {
 	flags.StringVar(&files.EncryptionConfig, "encryption-config", "",
 		"the API server's EncryptionConfiguration, which must read every object")
 	flags.StringVar((*string)(&o.Prefix), "etcd-prefix", "", foundPrefixUsage)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
-		case !from.given():
-			return errors.New("give --snapshot FILE, --endpoints URL, or both")
 		case slices.ContainsFunc(o.Without, func(key string) bool { return strings.TrimSpace(key) == "" }):
 			return errors.New("--without-key is empty; name a key")
 		case flags.Changed("config") && files.Config == "":
@@ -59,7 +60,11 @@ func auditCommand() *cobra.Command {
 		case o.MaxNames < 0:
 			return errors.New("--max-names must be at least 0")
 		}
-		o.Keys, err = unlock.Load(files)
+		gatewayArgs, err := lookForAudit(cmd, &o, &from)
+		if err != nil {
+			return err
+		}
+		o.Keys, err = loadKeys(files, gatewayArgs)
 		if err != nil {
 			return err
 		}
@@ -75,6 +80,47 @@ func auditCommand() *cobra.Command {
 		return cmp.Or(show(cmd, output, report, describeAudit), failed(report.Fault()))
 	}
 	return cmd
+}
+
+// lookForAudit fills in what is left out. A plain audit of a given source, which may be another cluster's,
+// takes nothing from the node. It returns the command line of a gateway that has no config file.
+func lookForAudit(cmd *cobra.Command, o *audit.Options, from *sourceFlags) (gatewayArgs []string, err error) {
+	filesGiven := given(cmd, "config", "encryption-config")
+	if from.given() && (filesGiven || len(o.Without) == 0) {
+		return nil, nil
+	}
+	l, err := lookAtNode(cmd, "--snapshot FILE, --endpoints URL, or both")
+	switch {
+	case err != nil && from.given():
+		return nil, nil //nolint:nilerr // The report names the files that are missing.
+	case err != nil:
+		return nil, err
+	case !from.given():
+		l.fillEtcd(from)
+	}
+	if !filesGiven {
+		o.InForce = new(l.inForce())
+	}
+	l.fill("encryption-config", l.server.EncryptionConfig)
+	return l.fillGateway()
+}
+
+// loadKeys takes the backends from a gateway's command line, if there is one.
+func loadKeys(files unlock.Files, gatewayArgs []string) (*unlock.Keys, error) {
+	if gatewayArgs == nil {
+		return unlock.Load(files)
+	}
+	set := pflag.NewFlagSet("kms-gateway", pflag.ContinueOnError)
+	set.ParseErrorsAllowlist.UnknownFlags = true
+	flags := config.AddFlags(set)
+	if err := set.Parse(config.Normalize(set, gatewayArgs)); err != nil {
+		return nil, err
+	}
+	loaded, err := flags.Load()
+	if err != nil {
+		return nil, err
+	}
+	return unlock.Served(loaded.Keyrings, files.EncryptionConfig)
 }
 
 // runAudit takes an etcd that does not answer for a failure, and any other error for bad input.

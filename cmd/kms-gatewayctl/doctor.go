@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,12 +26,14 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check a node's keys and its API server's files before a roll",
 		Long: "Check a node's keys and its API server's files before a roll. Nothing is changed.\n\n" +
-			"Give --config, or the daemon's own flags, " +
+			"With no flag it checks what runs on this control-plane node, and the data in its etcd.\n" +
+			"For other files, give --config, or the daemon's own flags, " +
 			"and run it on the node with the gateway's user and environment.\n" +
 			"With neither, only the other files are checked, which works anywhere.\n" +
 			"Give --snapshot or --endpoints as well, to learn whether these files read the stored data.\n\n" +
 			"The exit status is 1 if a check fails, and 78 if a file cannot be loaded.",
-		Example: `  kms-gatewayctl doctor --config /etc/kms-gateway/config.yaml
+		Example: `  kms-gatewayctl doctor
+  kms-gatewayctl doctor --config /etc/kms-gateway/config.yaml
   kms-gatewayctl doctor --snapshot now.db --config config.yaml --encryption-config encryption.yaml
   kms-gatewayctl doctor --key KEY_ARN --health-port :8083
   kms-gatewayctl doctor --config /etc/kms-gateway/config.yaml \
@@ -60,6 +64,15 @@ func doctorCommand() *cobra.Command {
 		f.Lookup(name).Hidden = true
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var running []verdict.Finding
+		if !o.Flags.Given() && !from.given() &&
+			!given(cmd, "encryption-config", "apiserver-manifest", "gateway-manifest", "cluster") {
+			var err error
+			running, err = lookForDoctor(cmd, &from)
+			if err != nil {
+				return err
+			}
+		}
 		if from.given() && !o.Flags.Given() && o.EncryptionConfig == "" {
 			return errors.New("give the files that are to read the data: --config or the daemon's flags, " +
 				"and --encryption-config")
@@ -75,13 +88,44 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		findings = append(findings, data...)
+		findings = slices.Concat(running, findings, data)
 		if *output == formatTable {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n", headline(findings))
 		}
 		return showFindings(cmd, output, findings)
 	}
 	return cmd
+}
+
+// lookForDoctor fills in the flags from the node, and checks what only running programs show.
+func lookForDoctor(cmd *cobra.Command, from *sourceFlags) (findings []verdict.Finding, err error) {
+	l, err := lookAtNode(cmd, "--config or the daemon's flags, --encryption-config, --apiserver-manifest or --cluster")
+	if err != nil {
+		return nil, fmt.Errorf("there is nothing to check: %w", err)
+	}
+	if l.file == nil {
+		return nil, failed(errors.New(`the API server encrypts nothing; see "kms-gatewayctl manifests --help"`))
+	}
+	l.fillEtcd(from)
+	l.fill("encryption-config", l.server.EncryptionConfig)
+	gatewayArgs, err := l.fillGateway()
+	if err != nil {
+		return nil, err
+	}
+	inForce := verdict.Finding{Check: "in-force", Result: verdict.OK, Detail: "the node runs these files"}
+	if v := l.inForce(); v.Err() != nil {
+		inForce.Result = verdict.Fail
+		inForce.Detail, inForce.Cure, _ = strings.Cut(v.Reasons()[0], "; ")
+	}
+	findings = append(findings, inForce)
+	for _, g := range l.gateways {
+		f := verdict.Finding{Check: "gateway", Subject: g.Endpoint, Result: verdict.OK, Detail: g.Status.GetPhase()}
+		if faults := g.Status.Faults(); len(faults) > 0 {
+			f.Result, f.Detail, f.Cure = verdict.Fail, strings.Join(faults, "; "), `run "kms-gatewayctl status"`
+		}
+		findings = append(findings, f)
+	}
+	return findings, cmd.Flags().Parse(config.Normalize(cmd.Flags(), gatewayArgs))
 }
 
 // headline is the verdict on all findings.

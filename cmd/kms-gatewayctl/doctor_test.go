@@ -40,9 +40,12 @@ func TestANewKeyThatMayNotDecryptFailsDoctorReloadAndStatus(t *testing.T) {
 			}
 		}
 		write("")
-		testbed.StartHealthy(t, testbed.Options{
-			NoListen: true, Health: health, Env: aws.Env(), Args: []string{"--config=" + file},
-		})
+		start := func() *testbed.Gateway {
+			return testbed.StartHealthy(t, testbed.Options{
+				NoListen: true, Health: health, Env: aws.Env(), Args: []string{"--config=" + file},
+			})
+		}
+		running := start()
 		want(exitFailed, barred, "decryptOnly", "kms:Decrypt")
 		want(0, readable, "decryptOnly")
 		calls := aws.CallsFor(barred)
@@ -50,5 +53,13 @@ func TestANewKeyThatMayNotDecryptFailsDoctorReloadAndStatus(t *testing.T) {
 		if aws.CallsFor(barred) != calls {
 			t.Errorf("%s: a retired backend was called", format)
 		}
+
+		running.Stop()
+		write(fmt.Sprintf("{name: b, aws: {key: %q}, decryptOnly: true}", barred.ARN))
+		start().Await("fails its status", func() error {
+			var out strings.Builder
+			run(t.Context(), []string{"status", "--socket", socket}, &out, &out)
+			return testbed.Mentions(out.String(), "backend b may not decrypt")
+		})
 	}
 }

@@ -75,8 +75,8 @@ func (l *look) fill(flag string, values ...string) {
 	}
 }
 
-// fillData fills in the flags of [sourceFlags], and --encryption-config.
-func (l *look) fillData(from *sourceFlags) {
+// fillEtcd fills in the flags of [sourceFlags].
+func (l *look) fillEtcd(from *sourceFlags) {
 	etcd := l.server.Etcd
 	l.fill("endpoints", strings.Join(etcd.Endpoints, ","))
 	l.fill("other-endpoints", etcd.Others...)
@@ -84,7 +84,6 @@ func (l *look) fillData(from *sourceFlags) {
 	l.fill(from.namePrefix+"cert", etcd.Cert)
 	l.fill(from.namePrefix+"key", etcd.Key)
 	l.fill("etcd-prefix", etcd.Prefix)
-	l.fill("encryption-config", l.server.EncryptionConfig)
 }
 
 // fillGateway fills in --config, and takes over the gateway's cloud environment where this process has

@@ -43,7 +43,15 @@ func (f *repairFlags) check(cmd *cobra.Command) error {
 
 func (c *recoverFlags) runRepair(cmd *cobra.Command) error {
 	if len(c.sources.access.Endpoints) == 0 {
-		return errors.New("give --endpoints of the running etcd, with --cacert, --cert and --key")
+		l, err := lookAtNode(cmd, "--endpoints of the running etcd, with --cacert, --cert and --key")
+		if err != nil {
+			return err
+		}
+		l.fillEtcd(&c.sources)
+		l.fill("encryption-config", l.server.EncryptionConfig)
+		if len(l.gateways) == 1 && l.gateways[0].Socket != l.gateways[0].Endpoint {
+			l.fill("socket", l.gateways[0].Socket)
+		}
 	}
 	if len(c.sources.others) > 0 {
 		cmd.PrintErrln("kms-gatewayctl: a backup is of one etcd, so only that of --endpoints is repaired")

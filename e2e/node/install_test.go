@@ -25,6 +25,10 @@ func TestNewKubeadmCluster(t *testing.T) {
 	n.CreateSecret("first")
 	n.WantEncrypted("first")
 	n.WantSecrets("first")
+
+	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl doctor 2>&1"), "Passed", "Found --etcd-cert"))
+	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl audit"), "Verdict: yes", r.Key.ARN))
+	testbed.Must(t, testbed.Mentions(n.Sh("! kms-gatewayctl audit --without-key "+r.Key.ARN), "Verdict: no"))
 }
 
 func TestRunningKubeadmCluster(t *testing.T) {

@@ -45,6 +45,11 @@ func (s *GetStatusResponse) Faults() (faults []string) {
 	case s.GetSlots() < s.GetConfiguredSlots():
 		faults = append(faults, fmt.Sprintf("it writes under %d of %d slots", s.GetSlots(), s.GetConfiguredSlots()))
 	}
+	for _, b := range s.GetBackends() {
+		if b.GetDecryptOnly() && b.GetProblem() != "" {
+			faults = append(faults, "backend "+b.GetName()+" may not decrypt; grant that or, if nothing needs it, retire it")
+		}
+	}
 	for _, alarm := range s.GetAlarms() {
 		faults = append(faults, "alarm "+alarm.GetKind())
 	}

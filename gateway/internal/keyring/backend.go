@@ -23,6 +23,8 @@ type backend struct {
 	locations  []*location
 	stopProbes context.CancelFunc
 	slot       *ownSlot
+	// unwrapAnswer is what a backend that only decrypts last said when it was asked whether it may.
+	unwrapAnswer atomic.Pointer[error]
 	// present is what key returns. Those who ask backends read it with no lock.
 	present atomic.Pointer[keyIdentity]
 }

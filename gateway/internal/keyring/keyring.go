@@ -88,6 +88,7 @@ func (k *Keyring) Run(ctx context.Context) error {
 	stopKeeping := k.keepDirectories()
 	defer stopKeeping()
 	k.background.Go(func() { k.tendRows(ctx) })
+	k.background.Go(func() { k.checkReaders(ctx) })
 
 	// Each probe is acted on at once. This loop is for what time alone changes.
 	for k.wake.Wait(ctx, k.untilRecheck()) {

@@ -3,6 +3,7 @@ package keyring
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -210,4 +211,24 @@ func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 		found.err = found.slotErr
 	}
 	return found
+}
+
+// checkReaders asks each backend that only decrypts whether it may, until it has once said so.
+// A reload asks before it takes a file, and a start cannot wait for that.
+func (k *Keyring) checkReaders(ctx context.Context) {
+	settled := map[*backend]bool{}
+	for pause.For(ctx, minProbeGap) {
+		s := k.snapshot.Load()
+		unsettled := func(m member) bool { return m.DecryptOnly && !m.Retired && !settled[m.backend] }
+		for m, t := range s.tryAll(ctx, unsettled, nil) {
+			settled[m.backend] = t.err == nil || errors.Is(t.err, readpath.ErrUntold)
+			if settled[m.backend] || policy.IsRefusal(t.err) {
+				m.backend.unwrapAnswer.Store(&t.err)
+			}
+		}
+		if !slices.ContainsFunc(s.members, unsettled) {
+			return
+		}
+		pause.For(ctx, s.ProbeInterval)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/text"
+	"github.com/kmsgateway/kms-gateway/policy"
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
@@ -100,6 +101,9 @@ func (s *snapshot) reportLocation(m member, l *location) *adminpb.Backend {
 			verdict = cmp.Or(health.Refusal, errNotProbed)
 		}
 		r.Health, r.Problem = breaker.Result(verdict), adminpb.Text(verdict)
+	}
+	if answer := m.backend.unwrapAnswer.Load(); answer != nil && policy.IsRefusal(*answer) && !m.writes() && !m.Retired {
+		r.Health, r.Problem = breaker.Result(*answer), adminpb.Text(*answer)
 	}
 	return r
 }

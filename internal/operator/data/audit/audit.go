@@ -12,6 +12,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // Options says what to look for.
@@ -26,6 +27,8 @@ type Options struct {
 	MaxNames int
 	// Sample, unless it is 0, bounds the objects of one provider and resource that cost a call each to decrypt.
 	Sample int
+	// InForce says whether the node runs the files of Keys. It is nil for files that the operator chose.
+	InForce *verdict.Verdict
 }
 
 // Run reads each source twice: for its prefixes, and for its objects.
@@ -43,7 +46,11 @@ func Run(ctx context.Context, o Options, sources ...etcdread.Source) (*Report, e
 		r.Sources = append(r.Sources, s)
 	}
 	r.WithoutKeys = removal.matches()
-	r.conclude(o, removal.judge(ctx, o.Keys))
+	v := removal.judge(ctx, o.Keys)
+	if o.InForce != nil {
+		v.Missing = append(v.Missing, o.InForce.Missing...)
+	}
+	r.conclude(o, v)
 	return r, nil
 }
 
