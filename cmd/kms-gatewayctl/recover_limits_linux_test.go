@@ -17,6 +17,10 @@ import (
 
 func TestLimitsOfRecover(t *testing.T) {
 	const objects, mostMiB = 500_000, 64
+	program := filepath.Join(t.TempDir(), "kms-gatewayctl")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
 	k, other, store := newOfflineKeys(t), newOfflineKeys(t), fake.New(t)
 	p := fake.KMS(t, "p", fake.Seed, k.v2)
 	for i := range objects {
@@ -37,7 +41,7 @@ func TestLimitsOfRecover(t *testing.T) {
 		{"a new snapshot with a wrong key", other.identity, exitFailed, toSnapshot()},
 	} {
 		args := []string{"recover", "--output=json", "--snapshot", in, "--escrow-identity", c.identity}
-		run := exec.CommandContext(t.Context(), testbed.Binary(t, "kms-gatewayctl"), append(args, c.more...)...)
+		run := exec.CommandContext(t.Context(), program, append(args, c.more...)...)
 		began := time.Now()
 		peak := peakMiB(t, run)
 		t.Logf("%s: %d MiB, %s", c.name, peak, time.Since(began).Round(time.Second))
