@@ -10,7 +10,7 @@ import (
 
 const (
 	// MaxNames bounds the names in a list of causes, beyond the FewNames that each cause may always have.
-	MaxNames = 5000
+	MaxNames = 1000
 	// FewNames is how many objects of a cause a table shows.
 	FewNames  = 20
 	maxCauses = 100

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
+	kmsservice "k8s.io/kms/pkg/service"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
@@ -41,31 +42,39 @@ func (f Form) prefix() []byte {
 // ring is one keyring behind each of the API server's transformers.
 type ring struct {
 	Keyring
-	gcm, cbc, v2Reader value.Transformer
+	gcm, cbc value.Transformer
+	v2       v2Service
 	// Each of these costs an Encrypt, which is made on first use.
-	seed, dataKey func() (value.Transformer, error)
+	seed, dataKey func() (v2Key, error)
 }
 
 func newRing(ctx context.Context, conn *grpc.ClientConn, k Keyring) *ring {
-	v1, v2 := v1Service{ctx, kmsclient.New(conn, true)}, v2Service{kmsclient.New(conn, false)}
+	v1, v2 := v1Service{ctx, kmsclient.New(conn, true)}, v2Service{kmsclient.New(conn, false), &sync.Map{}}
 	newCBC := func(block cipher.Block) (value.Transformer, error) { return aes.NewCBCTransformer(block), nil }
 	return &ring{
-		Keyring:  k,
-		gcm:      envelope.NewEnvelopeTransformer(v1, 0, aes.NewGCMTransformer),
-		cbc:      envelope.NewEnvelopeTransformer(v1, 0, newCBC),
-		v2Reader: newV2Transformer(v2, kmsv2.State{}),
-		seed:     sync.OnceValues(func() (value.Transformer, error) { return newV2Writer(ctx, v2, true) }),
-		dataKey:  sync.OnceValues(func() (value.Transformer, error) { return newV2Writer(ctx, v2, false) }),
+		Keyring: k,
+		gcm:     envelope.NewEnvelopeTransformer(v1, 0, aes.NewGCMTransformer),
+		cbc:     envelope.NewEnvelopeTransformer(v1, 0, newCBC),
+		v2:      v2,
+		seed:    sync.OnceValues(func() (v2Key, error) { return newV2Key(ctx, v2, true) }),
+		dataKey: sync.OnceValues(func() (v2Key, error) { return newV2Key(ctx, v2, false) }),
 	}
 }
 
-func newV2Writer(ctx context.Context, service v2Service, useSeed bool) (value.Transformer, error) {
+// v2Key is what KMS v2 values are written under.
+type v2Key struct {
+	state kmsv2.State
+	// seed is nil for a data key.
+	seed []byte
+}
+
+func newV2Key(ctx context.Context, service v2Service, useSeed bool) (key v2Key, err error) {
 	const outlastsAnyRun = 365 * 24 * time.Hour
 	transformer, object, cacheKey, err := kmsv2.GenerateTransformer(ctx, caller, service, useSeed)
 	if err != nil {
-		return nil, err
+		return key, err
 	}
-	return newV2Transformer(service, kmsv2.State{
+	key.state = kmsv2.State{
 		Transformer:                           transformer,
 		EncryptedObjectKeyID:                  object.GetKeyID(),
 		EncryptedObjectEncryptedDEKSource:     object.GetEncryptedDEKSource(),
@@ -73,27 +82,39 @@ func newV2Writer(ctx context.Context, service v2Service, useSeed bool) (value.Tr
 		EncryptedObjectEncryptedDEKSourceType: object.GetEncryptedDEKSourceType(),
 		ExpirationTimestamp:                   time.Now().Add(outlastsAnyRun),
 		CacheKey:                              cacheKey,
-	}), nil
+	}
+	if useSeed {
+		key.seed, err = service.Decrypt(ctx, caller, &kmsservice.DecryptRequest{
+			Ciphertext: object.GetEncryptedDEKSource(), KeyID: object.GetKeyID(), Annotations: object.GetAnnotations(),
+		})
+	}
+	return key, err
 }
 
+// newV2Transformer is made for each value, since a seed's transformer keeps every key that it derives for minutes.
 func newV2Transformer(service v2Service, state kmsv2.State) value.Transformer {
 	return kmsv2.NewEnvelopeTransformer(service, caller, func() (kmsv2.State, error) { return state, nil }, caller)
 }
 
 func (r *ring) writer(f Form) (value.Transformer, error) {
-	switch {
-	case f.API == stored.KMSv1:
+	if f.API == stored.KMSv1 {
 		return r.reader(f), nil
-	case f.Older:
-		return r.dataKey()
 	}
-	return r.seed()
+	get := r.seed
+	if f.Older {
+		get = r.dataKey
+	}
+	key, err := get()
+	if err == nil && key.seed != nil {
+		key.state.Transformer, err = aes.NewHKDFExtendedNonceGCMTransformer(key.seed)
+	}
+	return newV2Transformer(r.v2, key.state), err
 }
 
 func (r *ring) reader(f Form) value.Transformer {
 	switch {
 	case f.API == stored.KMSv2:
-		return r.v2Reader
+		return newV2Transformer(r.v2, kmsv2.State{})
 	case f.Older:
 		return r.cbc
 	}

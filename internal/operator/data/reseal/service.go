@@ -2,6 +2,8 @@ package reseal
 
 import (
 	"context"
+	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -52,7 +54,11 @@ func (s v1Service) Decrypt(ciphertext []byte) ([]byte, error) {
 }
 
 // v2Service is a plugin as the KMS v2 transformer calls it.
-type v2Service struct{ plugin kmsclient.Plugin }
+type v2Service struct {
+	plugin kmsclient.Plugin
+	// opened has Decrypt's answers. It is asked only for the seed and the data key that this run has made.
+	opened *sync.Map
+}
 
 func (s v2Service) Encrypt(ctx context.Context, _ string, seed []byte) (*kmsservice.EncryptResponse, error) {
 	sealed, err := s.plugin.Encrypt(ctx, seed)
@@ -62,7 +68,16 @@ func (s v2Service) Encrypt(ctx context.Context, _ string, seed []byte) (*kmsserv
 }
 
 func (s v2Service) Decrypt(ctx context.Context, _ string, r *kmsservice.DecryptRequest) ([]byte, error) {
-	return s.plugin.Decrypt(ctx, kmsclient.Sealed{Ciphertext: r.Ciphertext, KeyID: r.KeyID, Annotations: r.Annotations})
+	id := fmt.Sprintf("%d %s%d %s%s", len(r.Ciphertext), r.Ciphertext, len(r.KeyID), r.KeyID, r.Annotations)
+	if known, ok := s.opened.Load(id); ok {
+		return known.([]byte), nil
+	}
+	sealed := kmsclient.Sealed{Ciphertext: r.Ciphertext, KeyID: r.KeyID, Annotations: r.Annotations}
+	key, err := s.plugin.Decrypt(ctx, sealed)
+	if err == nil {
+		s.opened.Store(id, key)
+	}
+	return key, err
 }
 
 func (s v2Service) Status(ctx context.Context) (*kmsservice.StatusResponse, error) {

@@ -23,7 +23,7 @@ const (
 	// writeKeySize is that of a write's revision. A deletion's has one more byte.
 	writeKeySize = 17
 	// A batch is what is in memory at a time.
-	batchEntries, batchBytes = 512, 1 << 20
+	batchEntries, batchBytes = 256, 1 << 20
 	// workers bounds the calls to a KMS in flight.
 	workers = 16
 )
