@@ -39,7 +39,7 @@ func (c *callers) noteEncrypt(of *call, out keyring.Encrypted, err error) {
 	case of.method.v1():
 		c.v1At = of.started
 	default:
-		c.seed = keyring.Encrypted{KeyID: out.KeyID, Annotations: out.Annotations}
+		c.seed = keyring.Encrypted{KeyID: out.KeyID, Annotations: out.Annotations, AliasOf: out.AliasOf}
 		c.seeds++
 	}
 }
@@ -50,6 +50,7 @@ func (c *callers) describe() *adminpb.Callers {
 	return &adminpb.Callers{
 		StatusTime: adminpb.Time(c.statusAt), V1Time: adminpb.Time(c.v1At),
 		SeedHeader: c.seed.Annotations[envelope.Annotation], SeedKeyId: c.seed.KeyID, Seeds: c.seeds,
+		SeedKey:      c.seed.AliasOf,
 		EncryptError: errorText(c.encryptErr), EncryptFailures: c.failures,
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 )
 
 // The API server drops a reply whose ciphertext is longer than these.
@@ -77,7 +78,9 @@ func (e *endpoint) encrypt(ctx context.Context, m method, uid string, plaintext 
 	if err == nil && out.LacksSlot {
 		c.metrics.shortWrite(ctx)
 	}
-	e.callers.noteEncrypt(&c, out, err)
+	if !kmsclient.IsTrial(ctx) {
+		e.callers.noteEncrypt(&c, out, err)
+	}
 	return out, e.end(ctx, &c, out.KeyID, err)
 }
 

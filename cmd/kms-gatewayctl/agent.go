@@ -31,6 +31,9 @@ func agentCommand() *cobra.Command {
 	f.Lookup("node-name").DefValue = "this host's"
 	f.StringVar(&o.NodeServer, "node-server", "",
 		"the URL of this node's own API server, for its /metrics (default: the cluster's)")
+	f.StringVar(&o.EncryptionConfig, "encryption-config", "",
+		"the file that this node's API server reads; without it the cluster is never converged")
+	f.BoolVar(&o.InPod, "in-pod", false, "the agent is in the API server's pod, whose name does not return")
 	f.DurationVar(&o.Interval, "interval", agent.DefaultInterval, "time between reports while nothing changes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		o.Socket, o.Log = *socket, workloadLog(cmd)

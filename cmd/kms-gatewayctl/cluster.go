@@ -13,6 +13,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
@@ -88,8 +89,7 @@ func clusterStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		verdict := client.Look(cmd.Context(), c.demand)
-		return cmp.Or(show(cmd, c.output, verdict, describeCluster), failed(notYet(verdict, "converged")))
+		return c.show(cmd, client.Look(cmd.Context(), c.demand), cluster.State.IsConverged)
 	}
 	return cmd
 }
@@ -124,45 +124,58 @@ func clusterWaitCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		verdict := awaitGoal(cmd, client, c.demand, *goal, *timeout)
-		return cmp.Or(show(cmd, c.output, verdict, describeCluster), failed(notYet(verdict, *goal)))
+		gate := cluster.State.IsConverged
+		if *goal == "rewrapped" {
+			gate = cluster.State.IsRewrapped
+		}
+		return c.show(cmd, await(cmd, client, c.demand, gate, *timeout), gate)
 	}
 	return cmd
 }
 
-// awaitGoal returns the last verdict, and says what it is waiting for whenever that changes.
-func awaitGoal(
-	cmd *cobra.Command, client *cluster.Client, demand cluster.Demand, goal string, timeout time.Duration,
-) cluster.Verdict {
+type clusterGate func(cluster.State) verdict.Verdict
+
+// await returns the last state, and says what it is waiting for whenever that changes.
+func await(
+	cmd *cobra.Command, client *cluster.Client, demand cluster.Demand, gate clusterGate, timeout time.Duration,
+) cluster.State {
 	// Only the pauses end with it: a look that is cut short would hide the real cause.
 	patience, cancel := context.WithTimeout(cmd.Context(), timeout)
 	defer cancel()
 	said := ""
 	for {
-		verdict := client.Look(cmd.Context(), demand)
-		obstacle := notYet(verdict, goal)
-		if obstacle == nil || !pause.For(patience, waitInterval) {
-			return verdict
+		state := client.Look(cmd.Context(), demand)
+		v := gate(state)
+		if v.Err() == nil || !pause.For(patience, waitInterval) {
+			return state
 		}
-		if obstacle.Error() != said {
-			said = obstacle.Error()
-			cmd.PrintErrln("Waiting:", said)
+		if v.Reasons()[0] != said {
+			said = v.Reasons()[0]
+			cmd.PrintErrln("Waiting:", text.Printable(said))
 		}
 	}
 }
 
-// notYet says why a verdict falls short of a goal, or is nil.
-func notYet(v cluster.Verdict, goal string) error {
-	switch {
-	case !v.Converged:
-		return errors.New(text.Printable("the cluster is not converged: " + v.Problems[0].String()))
-	case goal == "rewrapped" && !v.Rewrapped:
-		return errors.New(text.Printable("the cluster is not rewrapped: " + describeDueRewrap(v)))
+func (c *clusterFlags) show(cmd *cobra.Command, state cluster.State, gate clusterGate) error {
+	type answered struct {
+		Answer verdict.Answer `json:"answer"`
+		cluster.State
 	}
-	return nil
+	v := gate(state)
+	err := show(cmd, c.output, answered{v.Answer(), state}, func(t *table, _ answered) { describeCluster(t, state) })
+	return cmp.Or(err, failed(v.Err()))
 }
 
-func describeCluster(t *table, v cluster.Verdict) {
+func describeCluster(t *table, v cluster.State) {
+	t.row("Converged:", string(v.IsConverged().Answer()))
+	if v.Rewrapped {
+		run := v.Rewrap.Complete
+		t.row("Rewrapped:", fmt.Sprintf("yes: %d objects of %s, at %s",
+			run.Done, strings.Join(run.Resources, ", "), run.Ended.UTC().Format(time.RFC3339)))
+	} else if v.Converged {
+		t.row("Rewrapped:", v.IsRewrapped().String())
+	}
+	t.row()
 	t.row("NODE", "PHASE", "SLOTS", "KEY_ID", "CONFIG", "KMS", "RELEASE", "REPORTED")
 	for _, r := range v.Nodes {
 		g := r.Gateway
@@ -179,37 +192,4 @@ func describeCluster(t *table, v cluster.Verdict) {
 			t.row("UNREADABLE: node " + r.Node + " has failed to open data under " + key)
 		}
 	}
-	for _, p := range v.Problems {
-		t.row("NOT CONVERGED: " + p.String())
-	}
-	if v.Converged {
-		t.row("Converged: every node runs one config under one key_id, and can read what the others write.")
-	}
-	if v.Rewrapped {
-		run := v.Rewrap.Complete
-		t.row(fmt.Sprintf("Rewrapped: %d objects of %s, at %s.",
-			run.Done, strings.Join(run.Resources, ", "), run.Ended.UTC().Format(time.RFC3339)))
-		t.row(`Other resources and backups were not checked: run "audit --without-key" before you delete a key.`)
-	} else if v.Rewrap != nil {
-		t.row("Not rewrapped: " + describeDueRewrap(v) + ".")
-	}
-	for _, note := range v.Notes {
-		t.row("Note: " + note)
-	}
-}
-
-func describeDueRewrap(v cluster.Verdict) string {
-	latest := v.Rewrap.Latest
-	switch {
-	case v.Rewrap.Version == 0:
-		return `no rewrapper has run here; install it with "manifests agent --rewrap"`
-	case !latest.Covers(v.Epochs(), nil):
-		return "a run starts once the cluster has been converged for the settling time"
-	}
-	text := fmt.Sprintf("the run over %s is %s, at %d of %d objects",
-		strings.Join(latest.Resources, ", "), latest.State, latest.Done, latest.Total)
-	if latest.Cause != "" {
-		text += ": " + latest.Cause
-	}
-	return text
 }

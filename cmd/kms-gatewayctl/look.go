@@ -146,7 +146,7 @@ func (l *look) inForce() (v verdict.Verdict) {
 
 // serverMetrics is zero if no kubeconfig opens them.
 func (l *look) serverMetrics() servermetrics.View {
-	api, err := kube.Target{}.Node("kms-gatewayctl", l.server.URL)
+	api, err := kube.Target{}.Client("kms-gatewayctl", l.server.URL)
 	if err != nil {
 		return servermetrics.View{}
 	}

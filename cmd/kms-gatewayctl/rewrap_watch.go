@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/autorewrap"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 )
@@ -26,15 +25,16 @@ func (w *watchFlags) add(cmd *cobra.Command) {
 	f.DurationVar(&w.Interval, "interval", autorewrap.DefaultInterval,
 		"with --watch: time between looks at the reports")
 	f.StringVar(&w.MetricsAddress, "metrics-address", "", "with --watch: HOST:PORT for /metrics")
-	apiServersFlag(cmd, &w.APIServers)
-	for _, name := range []string{"socket", "state", "wait", "allow-plaintext"} {
+	for _, name := range []string{
+		"socket", "encryption-config", "state", "wait", "allow-plaintext", "allow-other-provider",
+	} {
 		cmd.MarkFlagsMutuallyExclusive("watch", name)
 	}
 }
 
 // check refuses the flags of --watch without it.
 func (w *watchFlags) check(cmd *cobra.Command) error {
-	for _, name := range []string{"settle", "interval", "metrics-address", "api-servers"} {
+	for _, name := range []string{"settle", "interval", "metrics-address"} {
 		if !w.on && cmd.Flags().Changed(name) {
 			return fmt.Errorf("--%s needs --watch; remove it", name)
 		}
@@ -42,8 +42,9 @@ func (w *watchFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-func (w *watchFlags) run(cmd *cobra.Command, each rewrap.Options) error {
-	w.Namespace, each.Namespace = cmp.Or(each.Namespace, cluster.DefaultNamespace), ""
+func (w *watchFlags) run(cmd *cobra.Command, each rewrap.Options, evidence evidenceFlags) error {
+	w.Target, w.APIServers = evidence.Target, evidence.apiServers
+	w.Namespace, each.Namespace = cmp.Or(each.Namespace, evidence.namespace), ""
 	w.Rewrap, w.Log = each, workloadLog(cmd)
 	rewrapper, err := autorewrap.New(w.Options)
 	if err != nil {

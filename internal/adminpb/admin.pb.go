@@ -108,7 +108,9 @@ type GetStatusResponse struct {
 	// An API server is calling that may have started before remembers_since.
 	Unlearned bool `protobuf:"varint,24,opt,name=unlearned,proto3" json:"unlearned,omitempty"`
 	// The absolute path of the config file, as the gateway sees it.
-	ConfigFile    string `protobuf:"bytes,25,opt,name=config_file,json=configFile,proto3" json:"config_file,omitempty"`
+	ConfigFile string `protobuf:"bytes,25,opt,name=config_file,json=configFile,proto3" json:"config_file,omitempty"`
+	// In the direct format, the key behind a key_id that is an alias.
+	AliasOf       string `protobuf:"bytes,26,opt,name=alias_of,json=aliasOf,proto3" json:"alias_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *GetStatusResponse) GetConfigFile() string {
 	return ""
 }
 
+func (x *GetStatusResponse) GetAliasOf() string {
+	if x != nil {
+		return x.AliasOf
+	}
+	return ""
+}
+
 // Alarm is a fault that lets the keyring serve, and needs an operator.
 type Alarm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -388,7 +397,9 @@ type Callers struct {
 	EncryptError    string `protobuf:"bytes,5,opt,name=encrypt_error,json=encryptError,proto3" json:"encrypt_error,omitempty"`
 	EncryptFailures uint64 `protobuf:"varint,6,opt,name=encrypt_failures,json=encryptFailures,proto3" json:"encrypt_failures,omitempty"`
 	// The KMS v2 Encrypt calls that succeeded.
-	Seeds         uint64 `protobuf:"varint,7,opt,name=seeds,proto3" json:"seeds,omitempty"`
+	Seeds uint64 `protobuf:"varint,7,opt,name=seeds,proto3" json:"seeds,omitempty"`
+	// What alias_of was for the latest seed.
+	SeedKey       string `protobuf:"bytes,8,opt,name=seed_key,json=seedKey,proto3" json:"seed_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -470,6 +481,13 @@ func (x *Callers) GetSeeds() uint64 {
 		return x.Seeds
 	}
 	return 0
+}
+
+func (x *Callers) GetSeedKey() string {
+	if x != nil {
+		return x.SeedKey
+	}
+	return ""
 }
 
 type OpenPeerHeaderRequest struct {
@@ -1111,7 +1129,7 @@ var File_kmsgateway_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1fkmsgateway/admin/v1/admin.proto\x12\x13kmsgateway.admin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xda\a\n" +
+	"\x10GetStatusRequest\"\xf5\a\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x16\n" +
@@ -1145,13 +1163,14 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\x06alarms\x18\x17 \x03(\v2\x1a.kmsgateway.admin.v1.AlarmR\x06alarms\x12\x1c\n" +
 	"\tunlearned\x18\x18 \x01(\bR\tunlearned\x12\x1f\n" +
 	"\vconfig_file\x18\x19 \x01(\tR\n" +
-	"configFileB\b\n" +
+	"configFile\x12\x19\n" +
+	"\balias_of\x18\x1a \x01(\tR\aaliasOfB\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_pending\"5\n" +
 	"\x05Alarm\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xa2\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xbd\x02\n" +
 	"\aCallers\x12;\n" +
 	"\vstatus_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"statusTime\x123\n" +
@@ -1161,7 +1180,8 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\vseed_key_id\x18\x04 \x01(\tR\tseedKeyId\x12#\n" +
 	"\rencrypt_error\x18\x05 \x01(\tR\fencryptError\x12)\n" +
 	"\x10encrypt_failures\x18\x06 \x01(\x04R\x0fencryptFailures\x12\x14\n" +
-	"\x05seeds\x18\a \x01(\x04R\x05seeds\"/\n" +
+	"\x05seeds\x18\a \x01(\x04R\x05seeds\x12\x19\n" +
+	"\bseed_key\x18\b \x01(\tR\aseedKey\"/\n" +
 	"\x15OpenPeerHeaderRequest\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\fR\x06header\"\x18\n" +
 	"\x16OpenPeerHeaderResponse\"\x8c\x01\n" +

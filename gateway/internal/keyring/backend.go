@@ -25,6 +25,8 @@ type backend struct {
 	slot       *ownSlot
 	// unwrapAnswer is what a backend that only decrypts last said when it was asked whether it may.
 	unwrapAnswer atomic.Pointer[error]
+	// lastWrap is the key of its latest Wrap, which no second probe has to confirm.
+	lastWrap atomic.Pointer[backends.Key]
 	// present is what key returns. Those who ask backends read it with no lock.
 	present atomic.Pointer[keyIdentity]
 }

@@ -3,6 +3,7 @@ package keyring
 import (
 	"context"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
@@ -73,6 +74,8 @@ type Encrypted struct {
 	Annotations map[string][]byte
 	// LacksSlot says that a writing backend has no slot in the KEK.
 	LacksSlot bool
+	// AliasOf is the key that was used, if KeyID is an alias.
+	AliasOf string
 }
 
 // whyClosed explains a snapshot that is locked or admits no call.
@@ -163,11 +166,22 @@ func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []by
 	if !s.admits || s.phase == Locked || (s.direct() && s.refusal != nil) {
 		return Encrypted{}, s.whyClosed()
 	}
+	primary.backend.lastWrap.Store(&wrapped.Key)
 	return primary.directly(wrapped), nil
 }
 
 // directly returns what the direct format stores for the result of a Wrap.
 func (m member) directly(wrapped backends.Wrapped) Encrypted {
 	writer := m.Backend.(backends.DirectWriter) //nolint:forcetypeassert // The config has been checked.
-	return Encrypted{Ciphertext: writer.DirectCiphertext(wrapped), KeyID: m.Backend.Info().Key}
+	return Encrypted{
+		Ciphertext: writer.DirectCiphertext(wrapped), KeyID: m.Backend.Info().Key, AliasOf: m.aliasOf(wrapped.Key),
+	}
+}
+
+// aliasOf returns the last part of a key's name, which its replicas share, unless m's config names the key so.
+func (m member) aliasOf(key backends.Key) string {
+	if key.Name == "" || path.Base(key.Name) == path.Base(m.Backend.Info().Key) {
+		return ""
+	}
+	return path.Base(key.Name)
 }

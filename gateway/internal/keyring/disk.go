@@ -158,7 +158,11 @@ func (k *Keyring) noteSnapshot(s *snapshot) {
 		k.record.Wrote = &store.Wrote{Known: store.Known{Header: s.own.header.Bytes()}, Writers: makers}
 	}
 	status, _ := s.status()
-	s.epoch = k.record.Epoch.Under(status.KeyID)
+	aliasOf := ""
+	if s.direct() {
+		aliasOf = s.members[0].aliasOf(s.members[0].backend.key().Key)
+	}
+	s.epoch = k.record.Epoch.Under(status.KeyID, aliasOf)
 	// A cause may name a request, and so differ each time.
 	sameLocks := slices.EqualFunc(locks, k.record.Locks, func(a, b store.Lock) bool { return a.Name == b.Name })
 	previous := k.snapshot.Load()

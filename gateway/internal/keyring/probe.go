@@ -196,6 +196,7 @@ func (k *Keyring) examine(ctx context.Context, p *probe) findings {
 	}
 	if found.err == nil {
 		k.noteAnswer(p)
+		p.backend.lastWrap.Store(new(found.wrapped.Key))
 		found.wrapped, found.err = readpath.Prove(ctx, p.location.Location, found.wrapped, p.plaintext)
 	}
 	readOnly := found.err != nil && backends.AsError(found.err).StillUnwraps

@@ -52,6 +52,9 @@ func (k *Keyring) Report() *adminpb.GetStatusResponse {
 	if pending := s.pending(); pending != "" {
 		r.Pending = &pending
 	}
+	if key := s.members[0].backend.lastWrap.Load(); key != nil && s.direct() {
+		r.AliasOf = s.members[0].aliasOf(*key)
+	}
 	if s.own != nil {
 		r.Header = s.own.header.Bytes()
 	}

@@ -80,14 +80,16 @@ type Specimen struct {
 type Epoch struct {
 	ID    string `json:"id"`
 	KeyID string `json:"keyId"`
+	// AliasOf is the key behind a key_id that is an alias.
+	AliasOf string `json:"aliasOf,omitempty"`
 }
 
-// Under returns the epoch that goes on from e, given the present key_id, if any.
-func (e Epoch) Under(keyID string) Epoch {
-	if keyID == "" || keyID == e.KeyID {
+// Under returns the epoch that goes on from e, given the present key_id and the key behind it, if they are known.
+func (e Epoch) Under(keyID, aliasOf string) Epoch {
+	if keyID == "" || (keyID == e.KeyID && (aliasOf == "" || aliasOf == e.AliasOf)) {
 		return e
 	}
-	return Epoch{ID: rand.Text(), KeyID: keyID}
+	return Epoch{ID: rand.Text(), KeyID: keyID, AliasOf: aliasOf}
 }
 
 // NewKeyring returns the record of a keyring that remembers nothing yet.

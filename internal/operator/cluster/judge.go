@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // Demand is what the caller knows or wants beyond the objects.
@@ -16,183 +16,146 @@ type Demand struct {
 	APIServers int
 	// ConfigHash, if set, is what every gateway must run.
 	ConfigHash string
-	// Resources must be written through the gateway, as Secrets always must.
-	Resources []string
+	// ByHand is for a rewrap by hand. It cures alarms, and judges each resource's writer for itself.
+	ByHand bool
 }
 
-// Verdict is the state of a cluster. Scripts read it as JSON.
-type Verdict struct {
-	Converged bool `json:"converged"`
-	// Rewrapped says that it is converged, and that a complete run began in the present epochs.
-	Rewrapped bool `json:"rewrapped"`
-	// Problems is why it is not converged.
-	Problems []Problem `json:"problems"`
-	// Nodes has the report of each API server's node that has one.
-	Nodes []Report `json:"nodes"`
-	// Rewrap is nil if the objects could not be read.
-	Rewrap *Record  `json:"rewrap"`
-	Notes  []string `json:"notes,omitempty"`
-}
-
-// Problem is one reason. Node is empty if it is the whole cluster's.
-type Problem struct {
-	Node  string `json:"node,omitempty"`
-	Cause string `json:"cause"`
-}
-
-func (p Problem) String() string {
-	if p.Node == "" {
-		return p.Cause
-	}
-	return "node " + p.Node + ": " + p.Cause
-}
-
-// Epochs returns those of the nodes.
-func (v Verdict) Epochs() Epochs {
-	epochs := Epochs{}
-	for _, r := range v.Nodes {
-		epochs[r.Node] = r.Gateway.Epoch
-	}
-	return epochs
-}
-
-func (v *Verdict) blame(node, format string, args ...any) {
-	v.Problems = append(v.Problems, Problem{node, fmt.Sprintf(format, args...)})
-}
-
-// Judge says whether a cluster is converged. It is pure: see the table in its test.
-func Judge(now time.Time, objects Objects, servers []APIServer, demand Demand) Verdict {
-	v := Verdict{Problems: []Problem{}, Nodes: []Report{}, Rewrap: &objects.Record}
-	v.findNodes(now, objects, servers, demand.APIServers)
-	resources := slices.Concat([]string{"secrets"}, demand.Resources, objects.Record.Resources)
+// Judge says whether a cluster is converged. It is pure.
+func Judge(now time.Time, objects Objects, census Census, demand Demand) State {
+	s := State{Problems: []Problem{}, Nodes: []Report{}, Rewrap: &objects.Record}
+	s.findNodes(now, objects, census, demand.APIServers)
 	var answering []Report
-	for _, r := range v.Nodes {
-		if v.judgeGateway(now, r, demand.ConfigHash) {
-			v.judgeServer(r, resources)
+	for _, r := range s.Nodes {
+		if r.IsFresh(now) && s.judgeGateway(r, demand) {
+			s.judgeFile(r, demand)
+			s.judgeServer(r)
 			answering = append(answering, r)
 		}
 	}
 	if demand.ConfigHash == "" {
-		v.demandOne(answering, "config", func(g Gateway) string { return g.ConfigHash })
+		s.demandOne(answering, "config", func(r Report) string { return r.Gateway.ConfigHash })
 	}
-	v.demandOne(answering, "key_id", func(g Gateway) string { return g.KeyID })
+	s.demandOne(answering, "key_id", func(r Report) string { return r.Gateway.KeyID })
+	s.demandOne(answering, "alias's key", func(r Report) string { return r.Gateway.AliasOf })
 	for _, r := range answering {
-		v.judgePeers(r, answering)
+		s.judgePeers(r, answering)
 	}
-	v.Converged = len(v.Problems) == 0
-	v.Rewrapped = v.Converged && objects.Record.Complete.Covers(v.Epochs(), objects.Record.Resources)
-	return v
+	known := slices.DeleteFunc(answering, func(r Report) bool { return r.Server.Encryption.Hash == "" })
+	s.demandOne(known, "EncryptionConfiguration", func(r Report) string {
+		return fmt.Sprint(r.Server.Encryption.Writers)
+	})
+	s.Converged = s.IsConverged().Answer() == verdict.Yes
+	s.Rewrapped = s.IsRewrapped().Answer() == verdict.Yes
+	return s
 }
 
-// findNodes pairs API servers with reports.
-func (v *Verdict) findNodes(now time.Time, objects Objects, servers []APIServer, stated int) {
-	spare := map[string]Report{}
-	for _, r := range objects.Reports {
-		spare[r.Node] = r
-	}
-	for _, server := range servers {
-		retire := fmt.Sprintf("if the node is gone for good, retire it with "+
-			`"kubectl -n kube-system delete lease %s"`, server.Lease)
-		r, reported := spare[server.Node]
-		delete(spare, server.Node)
-		why, unusable := objects.Unusable[ReportName(server.Node)]
-		switch {
-		case unusable:
-			v.blame(server.Node, "its report cannot be used: %s", why)
-			continue
-		case !reported:
-			v.blame(server.Node, "it has an API server and no report; run the agent there or, %s", retire)
-			continue
-		case !r.IsFresh(now):
-			v.blame(r.Node, "its report is stale, from %s; check its agent and its clock or, %s",
-				r.At.UTC().Format(time.RFC3339), retire)
-		case r.Server.Hash != "" && r.Server.Hash != servermetrics.Hash(server.Lease):
-			v.blame(r.Node, "its agent reads the /metrics of another node's API server; give it --node-server")
+// JudgeAlone is Judge for a rewrap by hand through one API server, with a report on each of its gateways.
+// A gateway that writes nothing need not be well.
+func JudgeAlone(reports []Report) (s State) {
+	demand := Demand{ByHand: true}
+	for _, r := range reports {
+		s.judgeFile(r, demand)
+		if len(r.Server.Encryption.Writers.Ours()) > 0 && s.judgeGateway(r, demand) {
+			s.judgeServer(r)
 		}
-		v.Nodes = append(v.Nodes, r)
+		s.Nodes = append(s.Nodes, r)
 	}
-	for _, node := range slices.Sorted(maps.Keys(spare)) {
-		if len(servers) == 0 && spare[node].IsFresh(now) {
-			v.Nodes = append(v.Nodes, spare[node])
-		} else {
-			v.Notes = append(v.Notes, fmt.Sprintf("The report of %s does not count: no API server is known there. "+
-				"If the node is gone, delete the Lease %s.", node, ReportName(node)))
-		}
-	}
-	slices.SortFunc(v.Nodes, func(a, b Report) int { return cmp.Compare(a.Node, b.Node) })
-	switch counted := max(len(servers), len(v.Nodes)); {
-	case len(servers) == 0 && stated == 0:
-		v.blame("", "no API server holds an identity Lease, so their number is not known; give --api-servers")
-	case counted < stated:
-		v.blame("", "only %d of the %d API servers that --api-servers states are accounted for", counted, stated)
-	}
+	return s
 }
 
 // judgeGateway reports whether the rest of r is worth judging.
-func (v *Verdict) judgeGateway(now time.Time, r Report, configHash string) (answers bool) {
+func (s *State) judgeGateway(r Report, demand Demand) (answers bool) {
 	g := r.Gateway
+	writes := g.Phase == "degraded" || g.Phase == "cached"
 	switch {
-	case !r.IsFresh(now):
-		return false
 	case g.Release == "":
-		v.blame(r.Node, "its gateway does not answer: %s", g.Trouble)
+		s.refute(r.Node, "its gateway does not answer: "+g.Trouble)
 		return false
 	case g.Phase == "":
-		v.blame(r.Node, "its gateway is of release %s, which is too old for the agent; upgrade it", g.Release)
+		s.doubt(r.Node, "its gateway is of release "+g.Release+", which is too old for the agent; upgrade it")
 		return false
-	case g.Phase != "serving":
-		v.blame(r.Node, "its gateway is %s: %s", g.Phase, g.Trouble)
+	case g.Phase == "serving", demand.ByHand && writes && g.Slots == g.ConfiguredSlots:
+	case g.Slots < g.ConfiguredSlots && writes:
+		s.refute(r.Node, fmt.Sprintf("its gateway is %s: %s; it writes under %d of %d slots",
+			g.Phase, g.Trouble, g.Slots, g.ConfiguredSlots))
+	default:
+		s.refute(r.Node, fmt.Sprintf("its gateway is %s: %s", g.Phase, g.Trouble))
 	}
-	if configHash != "" && g.ConfigHash != configHash {
-		v.blame(r.Node, "its gateway runs another config, %s; install the file there, and read the gateway's log "+
-			"for a refused reload", cmp.Or(g.ConfigHash, "from flags"))
+	if demand.ConfigHash != "" && g.ConfigHash != demand.ConfigHash {
+		s.refute(r.Node, fmt.Sprintf("its gateway runs another config, %s; install the file there, "+
+			"and read the gateway's log for a refused reload", cmp.Or(g.ConfigHash, "from flags")))
 	}
 	for _, alarm := range g.Alarms {
-		v.blame(r.Node, "its gateway has the alarm %s: %s", alarm.Kind, alarm.Message)
+		if !demand.ByHand {
+			s.refute(r.Node, fmt.Sprintf("its gateway has the alarm %s: %s", alarm.Kind, alarm.Message))
+		}
 	}
 	return true
 }
 
-func (v *Verdict) judgeServer(r Report, resources []string) {
-	s := r.Server
-	switch {
-	case s.API == "":
-		v.blame(r.Node, "its API server does not poll this gateway; check that it runs, "+
-			"and the socket in its EncryptionConfiguration")
-	case s.EncryptError != "":
-		v.blame(r.Node, "its API server's latest Encrypt failed: %s", s.EncryptError)
-	case s.MetricsError != "":
-		v.blame(r.Node, "its agent cannot read the API server's /metrics: %s", s.MetricsError)
-	case !s.HasKeyID:
-		v.blame(r.Node, "its API server has not taken key_id %s yet", r.Gateway.KeyID)
+// judgeFile demands that the gateway writes Secrets, and whatever else it reads that is still encrypted.
+func (s *State) judgeFile(r Report, demand Demand) {
+	file := r.Server.Encryption
+	if file.Unknown != "" || file.Hash == "" {
+		s.doubt(r.Node, "what its API server encrypts is not known: "+
+			cmp.Or(file.Unknown, "its agent is too old to say; upgrade it"))
+		return
 	}
-	for _, resource := range s.BypassesOf(resources) {
-		v.blame(r.Node, "its API server writes %s through %s, and not through the gateway; "+
-			"put the gateway's provider first", cmp.Or(resource, "objects"), s.Bypasses[resource])
+	writers := maps.Clone(file.Writers)
+	if writers == nil {
+		writers = Writers{}
+	}
+	writers[Secrets], _ = writers.Of(Secrets)
+	for _, name := range slices.Sorted(maps.Keys(writers)) {
+		w := writers[name]
+		if !demand.ByHand && !w.Ours && (name == Secrets || (w.Reads && w.Kind != Identity)) {
+			s.refute(r.Node, fmt.Sprintf("its API server writes %s through %s, and not through the gateway; "+
+				"put the gateway's provider first", name, w))
+		}
+	}
+	for _, name := range r.Server.Contradictions() {
+		s.refute(r.Node, fmt.Sprintf("its API server has written %s through %s, against its file; "+
+			"give --encryption-config the file that it reads", cmp.Or(name, "objects"), r.Server.Bypasses[name]))
+	}
+}
+
+func (s *State) judgeServer(r Report) {
+	switch server := r.Server; {
+	case server.API == "":
+		s.refute(r.Node, "its API server does not poll this gateway; check that it runs, "+
+			"and the socket in its EncryptionConfiguration")
+	case server.EncryptError != "":
+		s.refute(r.Node, "its API server's latest Encrypt failed: "+server.EncryptError)
+	case server.Unready != "":
+		s.refute(r.Node, "its API server is not ready: "+server.Unready)
+	case server.MetricsError != "":
+		s.doubt(r.Node, "its API server's /metrics cannot be read: "+server.MetricsError)
+	case !server.HasKeyID:
+		s.refute(r.Node, "its API server has not taken key_id "+r.Gateway.KeyID+" yet")
 	}
 }
 
 // demandOne blames the nodes that differ from most.
-func (v *Verdict) demandOne(nodes []Report, what string, value func(Gateway) string) {
+func (s *State) demandOne(nodes []Report, what string, value func(Report) string) {
 	counts := map[string]int{}
 	var usual Report
 	for _, r := range nodes {
-		counts[value(r.Gateway)]++
-		if usual.Node == "" || counts[value(r.Gateway)] > counts[value(usual.Gateway)] {
+		counts[value(r)]++
+		if usual.Node == "" || counts[value(r)] > counts[value(usual)] {
 			usual = r
 		}
 	}
 	for _, r := range nodes {
-		if value(r.Gateway) != value(usual.Gateway) {
-			v.blame(r.Node, "its %s is %s, and that of %s is %s",
-				what, cmp.Or(value(r.Gateway), "none"), usual.Node, cmp.Or(value(usual.Gateway), "none"))
+		if value(r) != value(usual) {
+			s.refute(r.Node, fmt.Sprintf("its %s is %s, and that of %s is %s",
+				what, cmp.Or(value(r), "none"), usual.Node, cmp.Or(value(usual), "none")))
 		}
 	}
 }
 
-func (v *Verdict) judgePeers(r Report, all []Report) {
+func (s *State) judgePeers(r Report, all []Report) {
 	if r.Peers.Error != "" {
-		v.blame(r.Node, "its agent cannot see its peers: %s", r.Peers.Error)
+		s.refute(r.Node, "its agent cannot read the other reports: "+r.Peers.Error)
 		return
 	}
 	for _, peer := range all {
@@ -203,9 +166,9 @@ func (v *Verdict) judgePeers(r Report, all []Report) {
 			continue
 		}
 		if cause, failed := r.Peers.Failed[HeaderID(headers[i])]; failed {
-			v.blame(r.Node, "it cannot open the header of %s: %s", peer.Node, cause)
+			s.refute(r.Node, fmt.Sprintf("it cannot open the header of %s: %s", peer.Node, cause))
 		} else {
-			v.blame(r.Node, "it has not opened the header of %s yet", peer.Node)
+			s.doubt(r.Node, "it has not opened the header of "+peer.Node+" yet")
 		}
 	}
 }

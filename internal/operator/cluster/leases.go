@@ -10,7 +10,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,8 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Reports and the record are annotations of Leases. Those hold no secret of anyone
-// else's either, so an EncryptionConfiguration can leave them in the clear.
+// Reports and the record are annotations of Leases.
 const (
 	// DefaultNamespace holds them.
 	DefaultNamespace = "kms-gateway"
@@ -30,18 +29,20 @@ const (
 	kindLabel      = "kms-gateway.internal/kind"
 	textAnnotation = "kms-gateway.internal/content"
 	fieldManager   = "kms-gatewayctl"
+	hostLabel      = "kubernetes.io/hostname"
 	serverSelector = "apiserver.kubernetes.io/identity=kube-apiserver"
 
-	// maxReports bounds a list, and maxText has room for two of the largest headers.
-	maxReports = 64
-	maxText    = 128 << 10
-	callLimit  = 10 * time.Second
+	pageSize = 64
+	// maxText has room for two of the largest headers.
+	maxText   = 128 << 10
+	callLimit = 10 * time.Second
 )
 
 // Client reads and writes the objects of one namespace.
 type Client struct {
 	Namespace string
 	Leases    coordination.LeasesGetter
+	api       rest.Interface
 }
 
 // NewClient calls no server.
@@ -55,7 +56,7 @@ func NewClient(config *rest.Config, namespace string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	return &Client{namespace, leases}, nil
+	return &Client{namespace, leases, leases.RESTClient()}, nil
 }
 
 // ReportName returns the name of a node's Lease.
@@ -111,15 +112,27 @@ type Objects struct {
 
 // List reads the reports and the record.
 func (c *Client) List(ctx context.Context) (Objects, error) {
-	list, err := c.Leases.Leases(c.Namespace).List(ctx, metav1.ListOptions{LabelSelector: kindLabel, Limit: maxReports})
-	if err != nil {
-		return Objects{}, fmt.Errorf("read the reports: %w", err)
+	var leases []coordinationv1.Lease
+	options := metav1.ListOptions{LabelSelector: kindLabel, Limit: pageSize}
+	for {
+		page, err := c.Leases.Leases(c.Namespace).List(ctx, options)
+		if err != nil {
+			return Objects{}, fmt.Errorf("read the reports: %w", err)
+		}
+		leases, options.Continue = append(leases, page.Items...), page.Continue
+		if page.Continue == "" {
+			return parseObjects(leases), nil
+		}
 	}
-	if list.Continue != "" {
-		return Objects{}, fmt.Errorf("namespace %s has over %d reports; delete the Leases of nodes that are gone",
-			c.Namespace, maxReports)
+}
+
+// Delete removes a node's report.
+func (c *Client) Delete(ctx context.Context, node string) error {
+	err := c.Leases.Leases(c.Namespace).Delete(ctx, ReportName(node), metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
-	return parseObjects(list.Items), nil
+	return err
 }
 
 func parseObjects(leases []coordinationv1.Lease) Objects {
@@ -163,43 +176,54 @@ func parse[T Report | Record](lease coordinationv1.Lease) (T, error) {
 	return content, nil
 }
 
-// APIServer is one that holds an unexpired identity Lease.
-type APIServer struct {
-	Lease, Node string
-}
-
-// APIServers lists them. A Lease outlives its server by an hour.
-func (c *Client) APIServers(ctx context.Context) ([]APIServer, error) {
+// APIServers lists those that hold an identity Lease.
+func (c *Client) APIServers(ctx context.Context) (servers []APIServer, err error) {
 	list, err := c.Leases.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: serverSelector})
 	if err != nil {
 		return nil, fmt.Errorf("read the API servers' Leases: %w", err)
 	}
-	var servers []APIServer
 	for _, lease := range list.Items {
-		if !hasExpired(lease.Spec) {
-			node := cmp.Or(lease.Labels[corev1.LabelHostname], lease.Name)
-			servers = append(servers, APIServer{lease.Name, node})
+		renewed := cmp.Or(lease.Spec.RenewTime, new(metav1.NowMicro())).Time
+		seconds := lease.Spec.LeaseDurationSeconds
+		if seconds == nil || time.Since(renewed) <= time.Duration(*seconds)*time.Second {
+			servers = append(servers, APIServer{lease.Name, cmp.Or(lease.Labels[hostLabel], lease.Name), renewed})
 		}
 	}
 	return servers, nil
 }
 
-func hasExpired(spec coordinationv1.LeaseSpec) bool {
-	if spec.RenewTime == nil || spec.LeaseDurationSeconds == nil {
-		return false
+// endpoints counts the API servers that have announced their addresses.
+func (c *Client) endpoints(ctx context.Context) (int, error) {
+	body, err := c.api.Get().AbsPath("/api/v1/namespaces/default/endpoints/kubernetes").
+		SetHeader("Accept", "application/json").DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return 0, nil
 	}
-	return time.Since(spec.RenewTime.Time) > time.Duration(*spec.LeaseDurationSeconds)*time.Second
+	var endpoints struct {
+		Subsets []struct{ Addresses []struct{} }
+	}
+	if err := cmp.Or(err, json.Unmarshal(body, &endpoints)); err != nil {
+		return 0, fmt.Errorf(`read the Endpoints of the Service kubernetes, as "manifests agent" allows: %w`, err)
+	}
+	count := 0
+	for _, subset := range endpoints.Subsets {
+		count += len(subset.Addresses)
+	}
+	return count, nil
 }
 
-// Look reads everything and judges it. A failed read is a cluster that is not converged.
-func (c *Client) Look(ctx context.Context, demand Demand) Verdict {
+// Look reads everything and judges it.
+func (c *Client) Look(ctx context.Context, demand Demand) State {
+	var census Census
 	objects, err := c.List(ctx)
-	if err != nil {
-		return Verdict{Problems: []Problem{{Cause: err.Error()}}}
+	if err == nil {
+		census.Servers, err = c.APIServers(ctx)
 	}
-	servers, err := c.APIServers(ctx)
-	if err != nil {
-		return Verdict{Problems: []Problem{{Cause: err.Error()}}}
+	if err == nil {
+		census.Endpoints, err = c.endpoints(ctx)
 	}
-	return Judge(time.Now(), objects, servers, demand)
+	if err != nil {
+		return State{Problems: []Problem{{Cause: err.Error(), Unknown: true}}}
+	}
+	return Judge(time.Now(), objects, census, demand)
 }

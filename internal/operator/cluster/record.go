@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"maps"
-	"slices"
 	"time"
 )
 
@@ -16,7 +15,7 @@ type Record struct {
 	Latest   *Run `json:"latest,omitempty"`
 }
 
-// Epochs maps each node to its gateway's epoch.
+// Epochs maps each node to its [Report.Epoch].
 type Epochs map[string]string
 
 // RunState is how far a run has come.
@@ -46,17 +45,19 @@ type Run struct {
 	Total int64 `json:"total"`
 	// Cause says why it stopped or failed.
 	Cause string `json:"cause,omitempty"`
-	// Finished counts resources, and Continue is the list token within the next.
-	Finished int    `json:"finished"`
-	Continue string `json:"continue,omitempty"`
+	Place
 	// DoneBefore is Done at that place.
 	DoneBefore int64 `json:"doneBefore"`
 }
 
-// Covers reports whether r, which may be nil, is for these epochs and resources.
-func (r *Run) Covers(epochs Epochs, resources []string) bool {
-	if r == nil || len(epochs) == 0 || !maps.Equal(r.Epochs, epochs) {
-		return false
-	}
-	return !slices.ContainsFunc(resources, func(name string) bool { return !slices.Contains(r.Resources, name) })
+// Place is the point before which every object is done. Resources go in order of their names.
+type Place struct {
+	Resource string `json:"resource,omitempty"`
+	// Continue is the list token within that resource.
+	Continue string `json:"continue,omitempty"`
+}
+
+// IsOf reports whether r, which may be nil, began in these epochs.
+func (r *Run) IsOf(epochs Epochs) bool {
+	return r != nil && len(epochs) > 0 && maps.Equal(r.Epochs, epochs)
 }

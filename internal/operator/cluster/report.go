@@ -19,9 +19,15 @@ const Version = 1
 // by a gateway.
 type Report struct {
 	Version int `json:"version"`
-	// Node is the host name of the operating system.
-	Node string    `json:"node"`
-	At   time.Time `json:"at"`
+	// Node is the host name of the operating system. Where another running server's report has that
+	// name, it has a suffix, and Host is the bare name.
+	Node string `json:"node"`
+	Host string `json:"host,omitempty"`
+	// Agent tells one run of an agent from another.
+	Agent string `json:"agent,omitempty"`
+	// InPod says that the API server never comes back under this name.
+	InPod bool      `json:"inPod,omitempty"`
+	At    time.Time `json:"at"`
 	// ValidSeconds is how long after At the report is fresh.
 	ValidSeconds int `json:"validSeconds"`
 
@@ -49,6 +55,10 @@ type Gateway struct {
 	// Encrypt. Neither is set in the direct format.
 	Header     []byte `json:"header,omitempty"`
 	SeedHeader []byte `json:"seedHeader,omitempty"`
+	// AliasOf is the key behind an alias in the direct format, whose key_id does not follow it.
+	// SeedKey is then the key of the latest KMS v2 Encrypt.
+	AliasOf string `json:"aliasOf,omitempty"`
+	SeedKey string `json:"seedKey,omitempty"`
 }
 
 // Alarm is a fault that lets a gateway serve, and needs an operator.
@@ -70,18 +80,34 @@ type Server struct {
 	EncryptFailures uint64 `json:"encryptFailures"`
 	// MetricsError says why its /metrics could not be read.
 	MetricsError string `json:"metricsError,omitempty"`
-	// Hash tells which API server those were of.
-	Hash string `json:"hash,omitempty"`
-	// Bypasses maps resources to the provider, not the gateway's, that last wrote them.
+	// Hash and Started tell which running server those were of, and SeenAt when.
+	Hash    string    `json:"hash,omitempty"`
+	Started float64   `json:"started,omitempty"`
+	SeenAt  time.Time `json:"seenAt,omitzero"`
+	// Unready is its answer to /readyz, unless that passed.
+	Unready    string     `json:"unready,omitempty"`
+	Encryption Encryption `json:"encryption,omitzero"`
+	// Bypasses maps resources to a provider, not the gateway's, that may write them.
+	// A server that does not count by resource has the resource "".
 	Bypasses map[string]string `json:"bypasses,omitempty"`
 }
 
-// BypassesOf returns the keys of Bypasses that bear on some resources, in order.
-func (s Server) BypassesOf(resources []string) []string {
+// Contradictions lists the keys of Bypasses that the file says the gateway writes.
+func (s Server) Contradictions() []string {
+	writers := s.Encryption.Writers
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.Bypasses)), func(resource string) bool {
-		// An old API server does not count by resource.
-		return resource != "" && !slices.Contains(resources, resource)
+		if resource == "" {
+			return len(writers.Ours()) < len(writers)
+		}
+		writer, _ := writers.Of(resource)
+		return !writer.Ours || s.Encryption.Unknown != ""
 	})
+}
+
+// Epoch changes whenever the node may have written under other keys, or through another provider.
+func (r Report) Epoch() string {
+	file := r.Server.Encryption
+	return fmt.Sprintf("%s %.23s %d", r.Gateway.Epoch, file.Hash, file.Changed.UnixMilli())
 }
 
 // Peers is what became of other nodes' headers on this one, by HeaderID.
@@ -116,4 +142,23 @@ const maxValidity = 5 * time.Minute
 // IsFresh allows the node's clock to be as far ahead as behind.
 func (r Report) IsFresh(now time.Time) bool {
 	return now.Sub(r.At).Abs() <= min(time.Duration(r.ValidSeconds)*time.Second, maxValidity)
+}
+
+// Keyring changes when what the gateway can open may have.
+func (g Gateway) Keyring() string {
+	return fmt.Sprint(g.ConfigHash, g.Epoch, g.Phase == "locked", HeaderID(g.Header))
+}
+
+// Named returns r under the name that it is to be stored under, given the stored reports. Its Node is the
+// host name. It gives way to a fresh report of another running server, so that both are seen.
+func (r Report) Named(stored []Report) Report {
+	isRival := func(other Report) bool {
+		same := other.Agent == r.Agent || other.Agent == "" || other.Server.Started == r.Server.Started ||
+			other.Gateway.Epoch == r.Gateway.Epoch
+		return other.Node == r.Node && other.IsFresh(r.At) && !same
+	}
+	if slices.ContainsFunc(stored, isRival) {
+		r.Host, r.Node = r.Node, r.Node+"."+r.Agent
+	}
+	return r
 }

@@ -4,19 +4,20 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
-
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
-	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/observe"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -27,34 +28,42 @@ const (
 	// For eagerPeriod after a change, the API server is asked every eagerInterval.
 	eagerInterval = 3 * time.Second
 	eagerPeriod   = time.Minute
+	maxText       = 400
 	callLimit     = 10 * time.Second
-	// serverName is in every API server's certificate, unlike a loopback address.
-	serverName = "kubernetes"
+	// healthInterval is the time between questions to /readyz.
+	healthInterval = 5 * time.Second
+	program        = "kms-gatewayctl-agent"
 )
 
 // Options are the flags of "kms-gatewayctl agent".
 type Options struct {
 	kube.Target
-	Socket, Namespace string
+	Socket, Namespace, EncryptionConfig string
 	// Node is the host name under which this node's API server holds its Lease.
 	Node string
 	// NodeServer is the URL of that API server, if Target may lead to another.
 	NodeServer string
-	Interval   time.Duration
-	Log        *slog.Logger
+	// InPod says that the agent is in the API server's pod, whose name does not return.
+	InPod    bool
+	Interval time.Duration
+	Log      *slog.Logger
 }
 
 // Agent has three loops, so that publishing never waits for a read.
 type Agent struct {
 	Options
 	cluster *cluster.Client
-	server  rest.Interface
+	node    *observe.Node
+	// id tells this run of the agent from any other.
+	id string
 
 	// publishNow, peersNow and serverNow each wake a loop.
 	publishNow, peersNow, serverNow pause.Signal
 
-	mu         sync.Mutex
-	seen       observations
+	mu    sync.Mutex
+	peers cluster.Peers
+	// peersFor is the keyring that opened those.
+	peersFor   string
 	eagerUntil time.Time
 	// complaints holds the errors that were last logged, by task.
 	complaints map[string]string
@@ -68,26 +77,23 @@ func New(o Options) (*Agent, error) {
 	case o.Interval < time.Second || o.Interval > time.Minute:
 		return nil, errors.New("--interval must be from 1s to 1m")
 	}
-	config, err := o.Config("kms-gatewayctl-agent")
+	config, err := o.Config(program)
 	if err != nil {
 		return nil, err
 	}
 	a := &Agent{
-		Options: o, complaints: map[string]string{},
+		Options: o, id: strings.ToLower(rand.Text()[:8]), complaints: map[string]string{},
 		publishNow: pause.NewSignal(), peersNow: pause.NewSignal(), serverNow: pause.NewSignal(),
 	}
 	a.cluster, err = cluster.NewClient(config, o.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = callLimit
-	if o.NodeServer != "" {
-		config.Host, config.ServerName = o.NodeServer, serverName
-	}
-	a.server, err = rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
+	server, err := o.Client(program, o.NodeServer)
 	if err != nil {
 		return nil, fmt.Errorf("--node-server: %w", err)
 	}
+	a.node = &observe.Node{Socket: o.Socket, EncryptionConfig: o.EncryptionConfig, Server: server}
 	return a, nil
 }
 
@@ -95,7 +101,13 @@ func New(o Options) (*Agent, error) {
 func (a *Agent) Run(ctx context.Context) {
 	a.Log.Info("starting", "node", a.Node, "socket", a.Socket, "namespace", a.Namespace)
 	a.lookAtGateway(ctx)
-	a.recallSeed(ctx)
+	_ = a.node.LookAtMetrics(ctx)     // followServer reports a failure,
+	objects, _ := a.cluster.List(ctx) // and so does followPeers.
+	for _, r := range objects.Reports {
+		if r.Node == a.Node {
+			a.node.Recall(r)
+		}
+	}
 	var loops sync.WaitGroup
 	loops.Go(func() { a.followPeers(ctx) })
 	loops.Go(func() { a.followServer(ctx) })
@@ -103,28 +115,29 @@ func (a *Agent) Run(ctx context.Context) {
 	loops.Wait()
 }
 
-// recallSeed takes the seed's header from the former report, since a gateway that
-// has restarted does not know it.
-func (a *Agent) recallSeed(ctx context.Context) {
-	objects, _ := a.cluster.List(ctx) // followPeers reports a failure.
-	for _, r := range objects.Reports {
-		if r.Node == a.Node && a.seen.seedHeader == nil {
-			a.seen.seedHeader = r.Gateway.SeedHeader
-		}
+func (a *Agent) lookAtGateway(ctx context.Context) {
+	changed, err := a.node.LookAtGateway(ctx)
+	a.complain("ask the gateway", err)
+	if changed {
+		a.beEager()
+		a.peersNow.Raise()
+		a.serverNow.Raise()
 	}
 }
 
-func (a *Agent) lookAtGateway(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
-	defer cancel()
-	status, err := admin.GetStatus(ctx, a.Socket)
-	a.complain("ask the gateway", err)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.seen.noteGateway(status, err) {
-		a.eagerUntil = time.Now().Add(eagerPeriod)
-		a.peersNow.Raise()
-		a.serverNow.Raise()
+// followServer asks for /readyz often, and for /metrics, which are large, when they may have news.
+func (a *Agent) followServer(ctx context.Context) {
+	for ctx.Err() == nil {
+		before := a.node.Report().Server
+		a.node.LookAtHealth(ctx)
+		r := a.node.Report()
+		settled := r.Server.API != "" && r.Server.HasKeyID && r.Server.Encryption.Unknown == ""
+		if a.isEager() || (before.Unready == "") != (r.Server.Unready == "") ||
+			time.Since(r.Server.SeenAt) >= a.Interval {
+			a.complain("read the API server's /metrics", a.node.LookAtMetrics(ctx))
+		}
+		a.publishNow.Raise()
+		a.serverNow.Wait(ctx, a.pace(settled, min(a.Interval, healthInterval)))
 	}
 }
 
@@ -134,7 +147,7 @@ func (a *Agent) keepPublishing(ctx context.Context) {
 		a.lookAtGateway(ctx)
 		report := a.report()
 		if differs(report, published) || report.At.Sub(published.At) >= a.Interval {
-			err := a.cluster.Publish(ctx, report)
+			err := a.publish(ctx, report)
 			a.complain("publish the report", err)
 			if err == nil {
 				published = report
@@ -146,20 +159,64 @@ func (a *Agent) keepPublishing(ctx context.Context) {
 	}
 }
 
+// publish goes on if the reports cannot be read, since this one says why.
+func (a *Agent) publish(ctx context.Context, report cluster.Report) error {
+	objects, _ := a.cluster.List(ctx)
+	report = report.Named(objects.Reports)
+	if err := a.cluster.Publish(ctx, report); err != nil {
+		return err
+	}
+	a.complain("collect the reports of departed servers", a.collect(ctx, objects.Reports, report))
+	return nil
+}
+
+// collect deletes the reports of servers that are gone, and this agent's under a name that it no longer has.
+func (a *Agent) collect(ctx context.Context, reports []cluster.Report, own cluster.Report) error {
+	reports = slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Node == own.Node })
+	gone := slices.DeleteFunc(slices.Clone(reports), func(r cluster.Report) bool { return r.Agent != a.id || r.Host == "" })
+	if slices.ContainsFunc(reports, func(r cluster.Report) bool { return !r.IsFresh(own.At) }) {
+		servers, err := a.cluster.APIServers(ctx)
+		if err != nil {
+			return err
+		}
+		gone = append(gone, cluster.Census{Servers: servers}.Departed(own.At, append(reports, own))...)
+	}
+	for _, r := range gone {
+		if err := a.cluster.Delete(ctx, r.Node); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (a *Agent) report() cluster.Report {
+	r := a.node.Report()
+	r.Node, r.Agent, r.InPod = a.Node, a.id, a.InPod
+	// Two reports in a row may fail, and one call may take callLimit.
+	r.ValidSeconds = int((3*a.Interval + callLimit) / time.Second)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	report := a.seen.report(time.Now())
-	// Two reports in a row may fail, and one call may take callLimit.
-	report.Node, report.ValidSeconds = a.Node, int((3*a.Interval+callLimit)/time.Second)
-	return report
+	if a.peersFor == r.Gateway.Keyring() {
+		r.Peers = a.peers
+	}
+	return r
+}
+
+func (a *Agent) beEager() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.eagerUntil = time.Now().Add(eagerPeriod)
+}
+
+func (a *Agent) isEager() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Now().Before(a.eagerUntil)
 }
 
 // pace returns the time until a loop's next round.
 func (a *Agent) pace(settled bool, idle time.Duration) time.Duration {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if settled || time.Now().After(a.eagerUntil) {
+	if settled || !a.isEager() {
 		return idle
 	}
 	return min(eagerInterval, idle)
@@ -169,14 +226,21 @@ func (a *Agent) pace(settled bool, idle time.Duration) time.Duration {
 func (a *Agent) complain(task string, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	text := errorText(err)
+	said := errorText(err)
 	switch {
-	case text == a.complaints[task], errors.Is(err, context.Canceled):
+	case said == a.complaints[task], errors.Is(err, context.Canceled):
 		return
 	case err == nil:
 		a.Log.Info("can " + task + " again")
 	default:
 		a.Log.Warn("cannot "+task+"; the agent keeps trying", "error", err)
 	}
-	a.complaints[task] = text
+	a.complaints[task] = said
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return text.Clip(err.Error(), maxText)
 }

@@ -18,14 +18,12 @@ const maxHeaders = 32
 func (a *Agent) followPeers(ctx context.Context) {
 	var known []string
 	for ctx.Err() == nil {
-		a.mu.Lock()
-		keyring := a.seen.keyring()
-		a.mu.Unlock()
+		keyring := a.node.Report().Gateway.Keyring()
 		peers := a.openPeers(ctx)
 		ids := slices.Sorted(slices.Values(slices.Concat(peers.Opened, slices.Collect(maps.Keys(peers.Failed)))))
 
 		a.mu.Lock()
-		a.seen.peers, a.seen.peersFor = peers, keyring
+		a.peers, a.peersFor = peers, keyring
 		if !slices.Equal(ids, known) {
 			// The other nodes are likely to follow.
 			a.eagerUntil, known = time.Now().Add(eagerPeriod), ids

@@ -9,17 +9,20 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
@@ -32,6 +35,7 @@ const (
 
 // Options are the flags of "kms-gatewayctl rewrap --watch".
 type Options struct {
+	kube.Target
 	// Rewrap is for each run. It covers every namespace.
 	Rewrap rewrap.Options
 	// Namespace holds the reports and the record.
@@ -49,6 +53,7 @@ type Options struct {
 type Rewrapper struct {
 	Options
 	cluster *cluster.Client
+	api     rest.Interface
 	events  core.EventInterface
 	metrics *metrics
 	// leading is held by the one term that is at work.
@@ -62,11 +67,11 @@ func New(o Options) (*Rewrapper, error) {
 	if o.Settle < 0 || o.Interval < time.Second || o.APIServers < 0 {
 		return nil, errors.New("--settle and --api-servers must be 0 or more, and --interval at least 1s")
 	}
-	if _, err := rewrap.New(o.Rewrap); err != nil {
+	api, err := o.Client(rewrap.Program, "")
+	if err != nil {
 		return nil, err
 	}
-	o.Rewrap.Resources = slices.Compact(slices.Sorted(slices.Values(o.Rewrap.Resources)))
-	config, err := o.Rewrap.Config("kms-gatewayctl-rewrap")
+	config, err := o.Config(rewrap.Program)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +84,9 @@ func New(o Options) (*Rewrapper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	return &Rewrapper{Options: o, cluster: client, events: coreClient.Events(o.Namespace), metrics: newMetrics()}, nil
+	return &Rewrapper{
+		Options: o, cluster: client, api: api, events: coreClient.Events(o.Namespace), metrics: newMetrics(),
+	}, nil
 }
 
 // Run stands for election until ctx is done.
@@ -119,47 +126,53 @@ func (r *Rewrapper) lead(ctx context.Context) {
 	defer r.leading.Unlock()
 	defer r.metrics.showCluster(nil)
 	r.Log.Info("leading")
-	var calm calm
-	for ctx.Err() == nil {
-		verdict := r.look(ctx)
-		settled := calm.note(time.Now(), verdict) >= r.Settle && verdict.Converged
-		switch {
-		case verdict.Rewrap == nil:
-		case !slices.Equal(verdict.Rewrap.Resources, r.Rewrap.Resources):
-			// Until this is stored, "cluster wait" takes a run over fewer resources for enough.
-			r.save(ctx, verdict.Rewrap)
-		case voidIfBypassed(verdict.Rewrap, verdict.Nodes):
-			r.save(ctx, verdict.Rewrap)
-		case settled && !verdict.Rewrapped:
-			r.carryOut(ctx, verdict)
-			calm.reset()
+	term := Term{Resources: r.Rewrap.Resources, Force: r.Rewrap.Force, Settle: r.Settle, Rest: 12 * r.Interval}
+	current := &job{cancel: func() {}}
+	defer func() { current.stop() }()
+	for {
+		work := current.progress()
+		state := r.look(ctx)
+		if ctx.Err() != nil {
+			return // The next leader goes on from the stored place.
+		}
+		step := term.Next(time.Now(), state, work)
+		if !term.Writing() {
+			current.stop()
+		}
+		if step.Save != nil {
+			r.save(ctx, *step.Save)
+		}
+		if step.Ended != nil {
+			r.announceEnd(ctx, *step.Ended)
+		}
+		if run := step.Start; run != nil {
+			r.announce(ctx, corev1.EventTypeNormal, "RewrapStarted", fmt.Sprintf(
+				"Rewrapping %s under %s, with %d objects done.", strings.Join(run.Resources, ", "), run.KeyID, run.Done))
+			current = r.start(ctx, *run, state)
 		}
 		pause.For(ctx, r.Interval)
 	}
 }
 
-func (r *Rewrapper) look(ctx context.Context) cluster.Verdict {
-	verdict := r.cluster.Look(ctx, cluster.Demand{APIServers: r.APIServers, Resources: r.Rewrap.Resources})
+func (r *Rewrapper) look(ctx context.Context) cluster.State {
+	state := r.cluster.Look(ctx, cluster.Demand{APIServers: r.APIServers})
 	if ctx.Err() != nil {
-		return verdict
+		return state
 	}
-	r.metrics.showCluster(&verdict)
+	r.metrics.showCluster(&state)
 	status := "the cluster is converged"
-	if !verdict.Converged {
-		status = "the cluster is not converged: " + verdict.Problems[0].String()
+	if !state.Converged {
+		status = "the cluster is not converged: " + state.IsConverged().Reasons()[0]
 	}
 	if status != r.status {
 		r.Log.Info(status)
 		r.status = status
 	}
-	return verdict
+	return state
 }
 
-func (r *Rewrapper) save(ctx context.Context, record *cluster.Record) bool {
-	record.Resources = r.Rewrap.Resources
-	err := r.cluster.Save(ctx, *record)
-	if err != nil && ctx.Err() == nil {
+func (r *Rewrapper) save(ctx context.Context, record cluster.Record) {
+	if err := r.cluster.Save(ctx, record); err != nil && ctx.Err() == nil {
 		r.Log.Error("cannot store the record of runs", "error", err)
 	}
-	return err == nil
 }

@@ -17,8 +17,8 @@ import (
 
 // metrics shows the cluster as the leader last saw it. Other candidates show only that they do not lead.
 type metrics struct {
-	verdict atomic.Pointer[cluster.Verdict]
-	runs    *prometheus.CounterVec
+	state atomic.Pointer[cluster.State]
+	runs  *prometheus.CounterVec
 }
 
 func newMetrics() *metrics {
@@ -31,7 +31,7 @@ func newMetrics() *metrics {
 	return m
 }
 
-func (m *metrics) showCluster(v *cluster.Verdict)  { m.verdict.Store(v) }
+func (m *metrics) showCluster(v *cluster.State)    { m.state.Store(v) }
 func (m *metrics) countRun(state cluster.RunState) { m.runs.WithLabelValues(string(state)).Inc() }
 
 // Describe implements prometheus.Collector. The series come and go with the lead.
@@ -43,7 +43,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		desc := prometheus.NewDesc("kms_gateway_"+name, help, nil, nil)
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value)
 	}
-	v := m.verdict.Load()
+	v := m.state.Load()
 	gauge("rewrap_leader", "1 on the rewrapper that leads.", oneIf(v != nil))
 	if v == nil {
 		return
@@ -65,7 +65,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		shown = *latest
 	}
 	gauge("rewrap_due", "1 if no complete run began in the gateways' present epochs.",
-		oneIf(!complete.Covers(v.Epochs(), v.Rewrap.Resources)))
+		oneIf(!v.IsCovered()))
 	gauge("rewrap_running", "1 during a run.", oneIf(shown.State == cluster.Running))
 	gauge("rewrap_objects_done", "Objects that the latest run has dealt with.", float64(shown.Done))
 	gauge("rewrap_objects", "Objects that the latest run knows of.", float64(shown.Total))

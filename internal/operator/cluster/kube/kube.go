@@ -49,17 +49,17 @@ func (t Target) Config(program string) (*rest.Config, error) {
 	return config, nil
 }
 
-// Node returns a client of the one API server at url, with t's credentials. With no url it is any of the cluster's.
-func (t Target) Node(program, url string) (rest.Interface, error) {
+// Client returns a client that speaks JSON, with t's credentials. A url leads it to one node's API server.
+func (t Target) Client(program, url string) (*rest.RESTClient, error) {
 	config, err := t.Config(program)
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = 10 * time.Second
 	if url != "" && url != config.Host {
 		// This name is in every API server's certificate, unlike a loopback address.
 		config.Host, config.ServerName = url, "kubernetes"
 	}
+	config.DisableCompression = true
 	return rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 }
 

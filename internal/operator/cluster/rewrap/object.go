@@ -3,15 +3,13 @@ package rewrap
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -48,23 +46,25 @@ type patch struct {
 }
 
 // rewrite has the server store one object, and reads it again after a lost race.
-func (j *Job) rewrite(ctx context.Context, r resource, object *unstructured.Unstructured) (outcome, error) {
+func (w *walk) rewrite(ctx context.Context, o object) (outcome, error) {
 	for attempt := 1; ; attempt++ {
-		result, err := j.store(ctx, r, object)
-		// NotFound may be about the object's namespace, so only a read proves a deletion.
-		if attempt == attempts || !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-			return result, err
+		if !o.abridged {
+			result, err := w.store(ctx, o)
+			// NotFound may be about the object's namespace, so only a read proves a deletion.
+			if attempt == attempts || !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+				return result, err
+			}
 		}
 		// A list by name spares the verb "get".
-		now, err := j.list(ctx, r, object.GetNamespace(), metav1.ListOptions{
-			FieldSelector: fields.OneTermEqualSelector("metadata.name", object.GetName()).String(),
+		now, err := w.list(ctx, w.resource, o.namespace, map[string]string{
+			"fieldSelector": fields.OneTermEqualSelector("metadata.name", o.name).String(),
 		})
 		if err != nil {
 			return failed, err
-		} else if len(now.Items) == 0 {
+		} else if len(now.objects) == 0 {
 			return deleted, nil
 		}
-		object = &now.Items[0]
+		o = now.objects[0]
 	}
 }
 
@@ -73,48 +73,53 @@ func (j *Job) rewrite(ctx context.Context, r resource, object *unstructured.Unst
 // a managedFields entry: an annotation would raise a Deployment's generation,
 // be copied by controllers, and count against a size limit. A mark that a crash
 // left behind is taken off by any later run.
-func (j *Job) store(ctx context.Context, r resource, object *unstructured.Unstructured) (outcome, error) {
-	managers := withoutMark(object)
-	if j.Force && managers == nil {
-		managers = append(object.GetManagedFields(), metav1.ManagedFieldsEntry{
+func (w *walk) store(ctx context.Context, o object) (outcome, error) {
+	managers := o.withoutMark()
+	if w.force && managers == nil {
+		managers = append(o.managedFields(), metav1.ManagedFieldsEntry{
 			// The server folds Update entries together when there are over ten.
-			Manager: marker, Operation: metav1.ManagedFieldsOperationApply, APIVersion: object.GetAPIVersion(),
+			Manager: marker, Operation: metav1.ManagedFieldsOperationApply, APIVersion: w.version.String(),
 			FieldsType: "FieldsV1",
 			FieldsV1:   metav1.NewFieldsV1(`{"f:metadata":{"f:annotations":{"f:kms-gateway.internal/rewrap":{}}}}`),
 		})
 	}
-	if !j.AllowMutation {
-		preview, err := j.send(ctx, r, object, managers, metav1.DryRunAll)
+	if !w.AllowMutation {
+		preview, err := w.send(ctx, o, managers, true)
 		if err != nil {
 			return failed, err
 		}
-		if changed := differences(object, preview); len(changed) > 0 {
+		if changed := differences(o, preview); len(changed) > 0 {
 			return failed, refusal(fmt.Sprintf("not written, because admission would change its %s; "+
 				"exempt this user from the webhook or policy, or give --allow-mutation",
 				strings.Join(changed, ", ")))
 		}
 	}
-	after, err := j.send(ctx, r, object, managers)
+	after, err := w.send(ctx, o, managers, false)
 	switch {
 	case err != nil:
 		return failed, err
-	case after.GetResourceVersion() == object.GetResourceVersion() && j.Force:
+	case after.version == o.version && w.force:
 		return failed, refusal("the API server skipped the write; exempt this user from whatever resets managedFields")
-	case after.GetResourceVersion() == object.GetResourceVersion():
+	case after.version == o.version:
 		return unchanged, nil
 	}
-	managers = withoutMark(after)
+	managers = after.withoutMark()
 	if managers != nil {
-		if _, err := j.send(ctx, r, after, managers); err != nil {
+		if _, err := w.send(ctx, after, managers, false); err != nil {
 			return failed, err
 		}
 	}
 	return written, nil
 }
 
+func (o object) managedFields() (all []metav1.ManagedFieldsEntry) {
+	_ = json.Unmarshal(o.managers, &all) // An object may have none.
+	return all
+}
+
 // withoutMark returns the managedFields that take the mark off, or nil if there is no mark.
-func withoutMark(object *unstructured.Unstructured) []metav1.ManagedFieldsEntry {
-	all := object.GetManagedFields()
+func (o object) withoutMark() []metav1.ManagedFieldsEntry {
+	all := o.managedFields()
 	rest := slices.DeleteFunc(slices.Clone(all), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == marker })
 	switch len(rest) {
 	case len(all):
@@ -125,39 +130,28 @@ func withoutMark(object *unstructured.Unstructured) []metav1.ManagedFieldsEntry 
 	return rest
 }
 
-func (j *Job) send(
-	ctx context.Context,
-	r resource,
-	object *unstructured.Unstructured,
-	managers []metav1.ManagedFieldsEntry,
-	dryRun ...string,
-) (*unstructured.Unstructured, error) {
+// send returns the whole object from a dry run, and otherwise its metadata.
+func (w *walk) send(ctx context.Context, o object, managers []metav1.ManagedFieldsEntry, dryRun bool) (object, error) {
 	var p patch
-	p.Metadata.ResourceVersion, p.Metadata.ManagedFields = object.GetResourceVersion(), managers
+	p.Metadata.ResourceVersion, p.Metadata.ManagedFields = o.version, managers
 	body, err := json.Marshal(p)
 	if err != nil {
-		return nil, err
+		return o, err
 	}
-	return persist(ctx, func() (*unstructured.Unstructured, error) {
-		return j.objects.Resource(r.GroupVersionResource).Namespace(object.GetNamespace()).
-			Patch(ctx, object.GetName(), types.MergePatchType, body, metav1.PatchOptions{
-				FieldManager: agent,
-				DryRun:       dryRun,
-			})
-	})
-}
-
-// differences names the top-level fields that differ, and never a value.
-func differences(before, after *unstructured.Unstructured) (names []string) {
-	a, b := before.DeepCopy(), after.DeepCopy()
-	a.SetManagedFields(nil)
-	b.SetManagedFields(nil)
-	both := maps.Clone(a.Object)
-	maps.Copy(both, b.Object)
-	for _, name := range slices.Sorted(maps.Keys(both)) {
-		if !reflect.DeepEqual(a.Object[name], b.Object[name]) {
-			names = append(names, name)
+	answer, err := persist(ctx, func() ([]byte, error) {
+		request := w.API.Patch(types.MergePatchType).AbsPath(w.path(o.namespace, o.name)).Body(body).
+			Param("fieldManager", Program)
+		if dryRun {
+			return answerTo(ctx, request.Param("dryRun", metav1.DryRunAll))
 		}
+		return answerTo(ctx, request.SetHeader("Accept", asMetadata, "application/json"))
+	})
+	if err != nil {
+		return o, err
 	}
-	return names
+	var content map[string]json.RawMessage
+	if json.Unmarshal(answer, &content) != nil {
+		return o, errors.New("the API server's answer is not JSON")
+	}
+	return parseObject(content)
 }

@@ -5,126 +5,154 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
+	"strconv"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 )
 
-// listError ends one resource. The others go on.
-type listError struct{ error }
+const (
+	// maxInFlight bounds the bytes of the objects that are being written. One larger object goes alone.
+	maxInFlight = 2 << 20
+	// maxFailures bounds the failures that a Report names, and maxSaid those that are told at once.
+	maxFailures = 100
+	maxSaid     = 3
+	// maxInARow is how many objects in a row may meet a failing server before their resource is given up.
+	maxInARow = 5
+)
+
+// resourceError ends one resource. The others go on.
+type resourceError struct{ error }
+
+// walk is the work on one resource.
+type walk struct {
+	*Job
+	resource
+	force bool
+	// These are guarded by the Job's mutex.
+	count  *Count
+	total  int64
+	inARow int
+}
 
 // walk rewrites a resource page by page, from where the state points.
 func (j *Job) walk(ctx context.Context, r resource) error {
-	j.report.Resources = append(j.report.Resources, Count{Resource: r.name})
-	count := &j.report.Resources[len(j.report.Resources)-1]
-	token := j.state.resume()
+	j.report.Resources = append(j.report.Resources, Count{Resource: r.name, Provider: r.writer.String()})
+	w := &walk{Job: j, resource: r, force: j.Force || j.ground.forces(r.writer)}
+	w.count = &j.report.Resources[len(j.report.Resources)-1]
+	token := j.state.resume(r.name)
 	for {
-		page, err := j.page(ctx, r, token)
+		if err := j.state.advance(cluster.Place{Resource: r.name, Continue: token}); err != nil {
+			return err
+		}
+		p, err := w.page(ctx, token)
 		if err != nil {
 			return err
 		}
-		total := j.sum().total() + int64(len(page.Items))
-		if remaining := page.GetRemainingItemCount(); remaining != nil {
-			total += *remaining
+		w.total = j.report.sum().total() + int64(len(p.objects))
+		if p.RemainingItemCount != nil {
+			w.total += *p.RemainingItemCount
 		}
-		for i := range page.Items {
-			if err := j.visit(ctx, r, &page.Items[i], count); err != nil {
-				return err
-			}
-			j.observer.Progress(j.sum().total(), total)
-		}
-		token = page.GetContinue()
-		if token == "" {
-			err = j.recheckProvider(ctx, *count)
-		}
-		if err != nil {
+		if err := w.visitAll(ctx, p.objects); err != nil || p.Continue == "" {
 			return err
 		}
-		err = j.state.advance(token)
-		if err != nil || token == "" {
-			return err
-		}
+		token = p.Continue
 	}
 }
 
-func (j *Job) page(ctx context.Context, r resource, token string) (*unstructured.UnstructuredList, error) {
-	page, err := j.list(ctx, r, j.Namespace, metav1.ListOptions{Limit: j.PageSize, Continue: token})
+func (w *walk) page(ctx context.Context, token string) (page, error) {
+	options := map[string]string{"limit": strconv.FormatInt(w.PageSize, 10), "continue": token}
+	p, err := w.list(ctx, w.resource, w.Namespace, options)
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && token != "" && apierrors.IsResourceExpired(err) {
 		// The server offers a token for the same key at the newest revision. Without one, the list starts over.
-		j.note("etcd compacted the list's revision, so the list went on at the newest one.")
-		page, err = j.list(ctx, r, j.Namespace, metav1.ListOptions{
-			Limit:    j.PageSize,
-			Continue: status.ErrStatus.Continue,
+		w.note("etcd compacted the list's revision, so the list went on at the newest one.")
+		options["continue"] = status.ErrStatus.Continue
+		p, err = w.list(ctx, w.resource, w.Namespace, options)
+	}
+	switch {
+	case err == nil && len(p.objects) > 0 && !slices.Contains(w.Verbs, "patch"):
+		return p, resourceError{fmt.Errorf("%s are stored, and cannot be patched", w.name)}
+	case err == nil:
+		return p, nil
+	case lacksRights(err):
+		return p, needsRights(w.resource, err)
+	case apierrors.IsBadRequest(err) && token != "":
+		return p, resourceError{fmt.Errorf("list %s: %w; delete the --state file to start over", w.name, err)}
+	case statusCode(err) == 0:
+		return p, unreachable(err)
+	}
+	return p, resourceError{
+		fmt.Errorf(`list %s: %w; if an object cannot be decrypted, "kms-gatewayctl audit" names its key`, w.name, err),
+	}
+}
+
+func (w *walk) visitAll(ctx context.Context, objects []object) error {
+	workers, untilFailure := errgroup.WithContext(ctx)
+	workers.SetLimit(w.Workers)
+	room := semaphore.NewWeighted(maxInFlight)
+	for _, o := range objects {
+		workers.Go(func() error {
+			size := int64(min(o.size, maxInFlight))
+			if err := room.Acquire(untilFailure, size); err != nil {
+				return err
+			}
+			defer room.Release(size)
+			if err := w.limiter.Wait(untilFailure); err != nil {
+				return err
+			}
+			if err := w.ground.stillHolds(w.Witness.Look(ctx, false)); err != nil {
+				return err
+			}
+			// An interrupt lets the object finish, so that no mark stays on it.
+			result, err := w.rewrite(context.WithoutCancel(ctx), o)
+			return w.tally(o, result, err)
 		})
 	}
-	switch {
-	case err == nil:
-		return page, nil
-	case lacksRights(err):
-		return nil, listError{needsRights(r, err)}
-	case apierrors.IsBadRequest(err) && token != "":
-		return nil, listError{fmt.Errorf("list %s: %w; delete the --state file to start over", r.name, err)}
-	case statusCode(err) == 0:
-		return nil, unreachable(err)
-	}
-	return nil, listError{
-		fmt.Errorf(`list %s: %w; if an object cannot be decrypted, "kms-gatewayctl audit" names its key`, r.name, err),
-	}
+	return workers.Wait()
 }
 
-func (j *Job) list(
-	ctx context.Context, r resource, namespace string, o metav1.ListOptions,
-) (*unstructured.UnstructuredList, error) {
-	return persist(ctx, func() (*unstructured.UnstructuredList, error) {
-		return j.objects.Resource(r.GroupVersionResource).Namespace(namespace).List(ctx, o)
-	})
-}
-
-// visit rewrites and counts one object. An error ends the run.
-func (j *Job) visit(ctx context.Context, r resource, object *unstructured.Unstructured, count *Count) error {
-	if r.name == secrets && object.GetName() == CanaryName {
-		return nil
-	}
-	if err := j.limiter.Wait(ctx); err != nil {
-		return err
-	}
-	if err := j.gateways.check(ctx); err != nil {
-		return err
-	}
-	// An interrupt lets the object finish, so that no mark stays on it.
-	result, err := j.rewrite(context.WithoutCancel(ctx), r, object)
+// tally counts an object. An error ends the resource, or the run.
+func (w *walk) tally(o object, result outcome, err error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	switch result {
 	case written:
-		count.Written++
+		w.count.Written++
 	case unchanged:
-		count.Unchanged++
+		w.count.Unchanged++
 	case deleted:
-		count.Deleted++
+		w.count.Deleted++
 	case failed:
-		count.Failed++
-		j.state.hold()
-		if len(j.report.Failures) < maxFailures {
-			j.report.Failures = append(j.report.Failures, Failure{
-				path.Join(r.name, object.GetNamespace(), object.GetName()), err.Error(),
-			})
-		}
+		w.fail(Failure{path.Join(w.name, o.namespace, o.name), err.Error()})
 	}
+	w.Progress(w.report.sum().total(), w.total)
 	switch {
 	case lacksRights(err):
-		return needsRights(r, err)
-	case err != nil && statusCode(err) == 0 && !errors.As(err, new(refusal)):
+		return needsRights(w.resource, err)
+	case err == nil, errors.As(err, new(refusal)), !isPassing(err):
+		w.inARow = 0
+		return nil
+	case statusCode(err) == 0:
 		return unreachable(err)
-	case result == written && j.provider.isDue(*count):
-		return j.recheckProvider(ctx, *count)
+	}
+	w.inARow++
+	if w.inARow >= maxInARow {
+		return resourceError{fmt.Errorf("gave up %s after %d failures in a row: %w", w.name, maxInARow, err)}
 	}
 	return nil
 }
 
-func needsRights(r resource, err error) error {
-	return fmt.Errorf("%w; rewrap needs valid credentials with the verbs list and patch on %s", err, r.name)
-}
-
-func unreachable(err error) error {
-	return fmt.Errorf("%w; run the same command again when the API server answers", err)
+func (w *walk) fail(f Failure) {
+	w.count.Failed++
+	w.state.hold()
+	if len(w.report.Failures) < maxSaid {
+		w.Say("Failed: " + f.Object + ": " + f.Error)
+	}
+	if len(w.report.Failures) < maxFailures {
+		w.report.Failures = append(w.report.Failures, f)
+	}
 }

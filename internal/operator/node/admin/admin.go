@@ -14,6 +14,9 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 )
 
+// ErrNoGateway says that some other plugin answers.
+var ErrNoGateway = errors.New("is not kms-gateway, or is too old a release for this")
+
 // Status is a keyring's state. admin.proto explains the fields.
 type Status = *adminpb.GetStatusResponse
 
@@ -84,8 +87,7 @@ func call(ctx context.Context, socket string, run func(adminpb.AdminServiceClien
 	case codes.OK:
 		return nil
 	case codes.Unimplemented:
-		return fmt.Errorf(`the plugin on %s is not kms-gateway, or is too old a release for this; `+
-			`"kms-gatewayctl check" works with any plugin`, socket)
+		return fmt.Errorf(`the plugin on %s %w; "kms-gatewayctl check" works with any plugin`, socket, ErrNoGateway)
 	case codes.FailedPrecondition:
 		return fmt.Errorf("refused, and the old configuration goes on: %s", s.Message())
 	default:

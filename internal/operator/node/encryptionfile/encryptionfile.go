@@ -84,3 +84,11 @@ func CoversSecrets(r apiv1.ResourceConfiguration) bool {
 	covering := NamesCovering("secrets")
 	return slices.ContainsFunc(r.Resources, func(name string) bool { return slices.Contains(covering, name) })
 }
+
+// Name returns the one spelling of a resource or a wildcard. The core group may be written with a final dot.
+func Name(written string) string {
+	if written == "*." {
+		return written
+	}
+	return strings.TrimSuffix(written, ".")
+}

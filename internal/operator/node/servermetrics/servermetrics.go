@@ -11,7 +11,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	dto "github.com/prometheus/client_model/go"
@@ -25,7 +24,6 @@ const (
 	statusMetric = "apiserver_envelope_encryption_key_id_hash_status_last_timestamp_seconds"
 	// transformMetric counts reads and writes by provider.
 	transformMetric = "apiserver_storage_transformation_operations_total"
-	reloadMetric    = "apiserver_encryption_config_controller_automatic_reloads_total"
 	reloadedMetric  = "apiserver_encryption_config_controller_automatic_reload_last_timestamp_seconds"
 	configMetric    = "apiserver_encryption_config_controller_last_config_info"
 	startMetric     = "process_start_time_seconds"
@@ -34,17 +32,13 @@ const (
 
 // View is one reading of one API server.
 type View struct {
-	// UsesV1 and UsesV2 say that it has a KMS provider of that API.
-	UsesV1, UsesV2 bool
 	// KeyIDHashes maps each KMS v2 provider to the [Hash] of its newest key_id.
 	KeyIDHashes map[string]string
 	// ServerHash is the [Hash] of its identity Lease's name. Only KMS v2 shows it.
 	ServerHash string
 	// Started changes when it restarts, and its counts start again.
 	Started float64
-	// Reloads counts the times that it has taken a changed EncryptionConfiguration.
-	Reloads float64
-	// Reloaded is when it last did, and is zero if it never has.
+	// Reloaded is when it last took a changed EncryptionConfiguration, and is zero if it never has.
 	Reloaded time.Time
 	// ConfigHash is the [Hash] of the EncryptionConfiguration in force. Servers before 1.34 show none.
 	ConfigHash string
@@ -79,15 +73,8 @@ func Parse(text io.Reader) (View, error) {
 	for _, series := range families[transformMetric].GetMetric() {
 		labels := labelsOf(series)
 		writer := Writer{Resource: labels["resource"], Prefix: labels["transformer_prefix"]}
-		view.UsesV1 = view.UsesV1 || writer.IsKMSv1()
-		view.UsesV2 = view.UsesV2 || writer.IsKMSv2()
 		if labels["transformation_type"] == "to_storage" && cmp.Or(labels["status"], "OK") == "OK" {
 			view.Writes[writer] += int64(series.GetUntyped().GetValue())
-		}
-	}
-	for _, series := range families[reloadMetric].GetMetric() {
-		if labelsOf(series)["status"] == "success" {
-			view.Reloads += series.GetUntyped().GetValue()
 		}
 	}
 	for _, series := range families[reloadedMetric].GetMetric() {
@@ -101,7 +88,7 @@ func Parse(text io.Reader) (View, error) {
 	newest := map[string]float64{}
 	for _, series := range families[statusMetric].GetMetric() {
 		labels := labelsOf(series)
-		view.UsesV2, view.ServerHash = true, labels["apiserver_id_hash"]
+		view.ServerHash = labels["apiserver_id_hash"]
 		if provider, at := labels["provider_name"], series.GetUntyped().GetValue(); at > newest[provider] {
 			newest[provider], view.KeyIDHashes[provider] = at, labels["key_id_hash"]
 		}
@@ -116,7 +103,7 @@ func wantedFamilies(text io.Reader) (map[string]*dto.MetricFamily, error) {
 	for lines.Scan() {
 		line := lines.Bytes()
 		switch string(line[:max(0, bytes.IndexAny(line, "{ "))]) {
-		case statusMetric, transformMetric, reloadMetric, reloadedMetric, configMetric, startMetric:
+		case statusMetric, transformMetric, reloadedMetric, configMetric, startMetric:
 			wanted.Write(line)
 			wanted.WriteByte('\n')
 		}
@@ -144,20 +131,6 @@ type Writer struct {
 	Prefix string
 }
 
-// IsPlaintext reports whether w is the identity provider.
-func (w Writer) IsPlaintext() bool { return w.Prefix == "" || w.Prefix == "identity" }
-
-// IsKMSv1 reports whether w is a KMS v1 provider.
-func (w Writer) IsKMSv1() bool { return strings.HasPrefix(w.Prefix, "k8s:enc:kms:v1:") }
-
-// IsKMSv2 reports whether w is a KMS v2 provider.
-func (w Writer) IsKMSv2() bool { return strings.HasPrefix(w.Prefix, "k8s:enc:kms:v2:") }
-
-// Provider returns the name of a KMS v2 provider.
-func (w Writer) Provider() string {
-	return strings.TrimSuffix(strings.TrimPrefix(w.Prefix, "k8s:enc:kms:v2:"), ":")
-}
-
 // Writes counts the objects that each Writer has stored. A resource that the
 // EncryptionConfiguration does not cover is not counted at all.
 type Writes map[Writer]int64
@@ -171,18 +144,4 @@ func (w Writes) Since(earlier Writes) Writes {
 		}
 	}
 	return added
-}
-
-// Of counts the writes that are, or may be, of a resource.
-func (w Writes) Of(resource string) (encrypted, plaintext int64) {
-	for writer, count := range w {
-		switch {
-		case writer.Resource != "" && writer.Resource != resource:
-		case writer.IsPlaintext():
-			plaintext += count
-		default:
-			encrypted += count
-		}
-	}
-	return encrypted, plaintext
 }

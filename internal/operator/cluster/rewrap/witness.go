@@ -1,0 +1,96 @@
+package rewrap
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/observe"
+)
+
+// recheckInterval is the time between a witness's questions to the API server.
+const recheckInterval = 3 * time.Second
+
+// Witness tells where objects land. It is asked before each object, and thoroughly at the start and the end.
+type Witness interface {
+	Look(ctx context.Context, thoroughly bool) Ground
+}
+
+// Look makes a Ground that someone else watches into a Witness.
+func (g Ground) Look(context.Context, bool) Ground { return g }
+
+// OnNode sees one API server and its gateways, from their own machine.
+type OnNode struct {
+	Gateways []*observe.Node
+
+	mu     sync.Mutex
+	asked  time.Time
+	looked time.Time
+	ground Ground
+}
+
+// Look implements Witness. Callers that waited for one look share the next.
+func (w *OnNode) Look(ctx context.Context, thoroughly bool) Ground {
+	called := time.Now()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.looked.After(called) {
+		return w.ground
+	}
+	w.looked = time.Now()
+	askServer := thoroughly || time.Since(w.asked) > recheckInterval
+	var reports []cluster.Report
+	for _, g := range w.Gateways {
+		if thoroughly && g.Report().Gateway.Slots == 0 {
+			resolveAlias(ctx, g.Socket)
+		}
+		if askServer {
+			_ = g.LookAtMetrics(ctx) // The report has each error.
+			g.LookAtHealth(ctx)
+			w.asked = time.Now()
+		}
+		_, _ = g.LookAtGateway(ctx)
+		reports = append(reports, g.Report())
+	}
+	w.ground = GroundOf(cluster.JudgeAlone(reports))
+	return w.ground
+}
+
+// resolveAlias has a gateway use its key, and so learn now what its next probe would.
+func resolveAlias(ctx context.Context, socket string) {
+	ctx, cancel := context.WithTimeout(kmsclient.AsTrial(ctx), recheckInterval)
+	defer cancel()
+	conn, err := kmsclient.Dial(socket)
+	if err == nil {
+		_, _ = kmsclient.New(conn, false).Encrypt(ctx, []byte(Program)) // Its status tells of a failure.
+		_ = conn.Close()
+	}
+}
+
+// FromReports sees every node, through its agent.
+type FromReports struct {
+	Client     *cluster.Client
+	APIServers int
+	// Otherwise says what other evidence would do.
+	Otherwise string
+
+	mu     sync.Mutex
+	asked  time.Time
+	ground Ground
+}
+
+// Look implements Witness.
+func (w *FromReports) Look(ctx context.Context, thoroughly bool) Ground {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if thoroughly || time.Since(w.asked) > recheckInterval {
+		state := w.Client.Look(ctx, cluster.Demand{APIServers: w.APIServers, ByHand: true})
+		w.ground, w.asked = GroundOf(state), time.Now()
+		if len(state.Nodes) == 0 {
+			w.ground.Doubt(w.Otherwise)
+		}
+	}
+	return w.ground
+}
