@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -145,7 +144,7 @@ func TestHelmInstallsUpgradesAndUninstallsTheChart(t *testing.T) {
 
 	// The rewrapper's write must neither block an upgrade nor be undone by it.
 	secrets := r.api.core.Secrets("kms-gateway")
-	_, err := secrets.Patch(t.Context(), rewrap.CanaryName, types.MergePatchType,
+	_, err := secrets.Patch(t.Context(), "kms-gateway-rewrap-check", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"kms-gateway.internal/checked":"now"}}}`), metav1.PatchOptions{})
 	testbed.Must(t, err)
 	upgrade := []string{"upgrade", "kms", chartDir(t), cluster, "--set=rewrap.settle=7m"}

@@ -141,7 +141,7 @@ func (f *fleet) await(what string, check func() error) {
 }
 
 // runWait runs "cluster wait" through the first member, and returns its exit status and verdict.
-func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) (status int, v cluster.Verdict) {
+func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) (status int, v cluster.State) {
 	f.t.Helper()
 	p := f.startCtl(slices.Concat([]string{
 		"cluster", "wait", "--for=" + goal, "--config=" + configIn(f.desk), "--timeout=" + timeout.String(),
@@ -155,7 +155,7 @@ func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) (st
 	return status, v
 }
 
-func (f *fleet) waitFor(goal string) cluster.Verdict {
+func (f *fleet) waitFor(goal string) cluster.State {
 	f.t.Helper()
 	status, v := f.runWait(goal, fleetPatience)
 	if status != 0 {

@@ -197,7 +197,7 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 
 	// list and patch are enough to run, and the run says what it then cannot see.
 	testbed.Must(t, r.api.core.RESTClient().Delete().AbsPath(
-		"/apis/rbac.authorization.k8s.io/v1/clusterroles", rewrap.CanaryName+":shop").Do(t.Context()).Error())
+		"/apis/rbac.authorization.k8s.io/v1/clusterroles", "kms-gateway-rewrap:shop").Do(t.Context()).Error())
 	testbed.Eventually(t, "the metrics are closed", func() error {
 		_, err := limited.account.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
 		return testbed.Mentions(fmt.Sprint(apierrors.ReasonForError(err)), "Forbidden")

@@ -167,8 +167,7 @@ func (r *rewrapRig) proxy(t *testing.T) *rewrapProxy {
 func (p *rewrapProxy) pausing(req *http.Request) *rewrapRun {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	isCanary := strings.HasSuffix(req.URL.Path, rewrap.CanaryName)
-	if req.Method == http.MethodPatch && !req.URL.Query().Has("dryRun") && !isCanary {
+	if req.Method == http.MethodPatch && !req.URL.Query().Has("dryRun") {
 		p.writesLeft--
 		if p.writesLeft == 0 {
 			return p.run

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -46,24 +45,5 @@ func TestRewrapRefusesBadInput(t *testing.T) {
 	}
 	if text, err := os.ReadFile(foreign); string(text) != `{"mine":1}` {
 		t.Errorf("the foreign file became %q (%v)", text, err)
-	}
-}
-
-func TestRewrapWatchesTheDefaultSocketIfItExists(t *testing.T) {
-	t.Parallel()
-	present := testbed.WriteFile(t, "socket", nil)
-	for _, c := range []struct {
-		given    []string
-		fallback string
-		want     []string
-	}{
-		{nil, present, []string{present}},
-		{nil, present + "-absent", nil},
-		{[]string{""}, present, nil},
-		{[]string{"a", "b"}, present, []string{"a", "b"}},
-	} {
-		if got := watchedSockets(c.given, c.fallback); !slices.Equal(got, c.want) {
-			t.Errorf("%q and %q: got %q, want %q", c.given, c.fallback, got, c.want)
-		}
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
@@ -45,7 +44,6 @@ func RewrapJob(o plan.Options) (plan.Output, error) {
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: meta,
 	}))
 	addRights(&b, o, meta)
-	addCheck(&b, o, meta)
 	if o.Server != "" {
 		addKubeconfig(&b, o.Server, meta)
 	}
@@ -119,32 +117,6 @@ func grant(account, meta metav1.ObjectMeta, rules []rbacv1.PolicyRule) (rbacv1.R
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: account.Name, Namespace: account.Namespace}},
 		RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
 	}
-}
-
-// addCheck lets the Job write an empty Secret of its own, and see in /metrics whether that was encrypted.
-func addCheck(b *bundle, o plan.Options, account metav1.ObjectMeta) {
-	b.add(plan.YAMLFile("rewrap-3-check-secret.yaml", "an empty Secret, whose write shows the first provider",
-		corev1.Secret{
-			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-			ObjectMeta: metav1.ObjectMeta{Name: rewrap.CanaryName, Namespace: account.Namespace},
-		}))
-	// Jobs of several namespaces must not share these.
-	name := rewrap.CanaryName + ":" + account.Namespace
-	addGrant(b, "rewrap-3-metrics", account, metav1.ObjectMeta{Name: name},
-		rbacv1.PolicyRule{NonResourceURLs: []string{"/metrics"}, Verbs: []string{"get"}})
-	if !slices.Contains(o.Resources, "secrets") {
-		addGrant(b, "rewrap-3-check", account, metav1.ObjectMeta{Name: name, Namespace: account.Namespace},
-			rbacv1.PolicyRule{
-				APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{rewrap.CanaryName},
-				Verbs: []string{"patch"},
-			})
-	}
-}
-
-func addGrant(b *bundle, file string, account, meta metav1.ObjectMeta, rules ...rbacv1.PolicyRule) {
-	role, binding := grant(account, meta, rules)
-	b.add(plan.YAMLFile(file+"-role.yaml", "a right for that check", role))
-	b.add(plan.YAMLFile(file+"-rolebinding.yaml", "grants it", binding))
 }
 
 // addKubeconfig adds a kubeconfig that holds no secret: it points at the mounted files.
