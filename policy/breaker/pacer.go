@@ -53,8 +53,8 @@ func noTurn(cause string) error {
 	return &backends.Error{Throttled: true, Err: errors.New("the key service is throttling, and " + cause)}
 }
 
-// turn waits until a call may be sent, and returns its window. A caller stops waiting when
-// less than latency is left of its time. A probe does not stand in line.
+// turn waits until a call may be sent, and returns its window. A caller keeps time for
+// the answer, but may always wait a little. A probe does not stand in line.
 func (p *pacer) turn(ctx context.Context, probe bool, latency time.Duration) (window int, err error) {
 	if inBackground(ctx) && (p.backgroundHasStopped() || p.background.Wait(ctx) != nil || p.backgroundHasStopped()) {
 		return 0, noTurn("work in the background has given way")
@@ -64,7 +64,7 @@ func (p *pacer) turn(ctx context.Context, probe bool, latency time.Duration) (wi
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-2*latency))
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(2*latency, time.Until(deadline)*3/4)))
 		defer cancel()
 	}
 	if !probe {
