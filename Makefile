@@ -45,9 +45,11 @@ e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-
 	@hack/install-pkcs11-tools.sh .tools/e2e/bin
 	@hack/install-conda-program.sh kubernetes-helm $(HELM_VERSION) helm .tools/e2e/bin/helm
 	@hack/install-conda-program.sh kubernetes-server 1.17.2 kube-apiserver .tools/e2e/bin/kube-apiserver-oldest
+	@hack/install-conda-program.sh kubernetes-server 1.29.4 kube-apiserver .tools/e2e/bin/kube-apiserver-1.29
 	@hack/install-conda-program.sh kubernetes-server 1.30.3 kubeadm .tools/e2e/bin/kubeadm-v1beta3
 	@$(STATIC) go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" hack/go-test.sh -tags e2e -count=1 -timeout 45m $(TESTFLAGS) ./e2e/... ./backends/vault/... ./backends/pkcs11/...
+	@$(if $(TESTFLAGS),,E2E_BIN="$$PWD/.tools/e2e/bin" E2E_APISERVER=kube-apiserver-1.29 hack/go-test.sh -tags e2e -count=1 -timeout 15m -run '^TestGate' ./e2e)
 
 .PHONY: e2e-kops release-check
 e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own types

@@ -3,11 +3,13 @@
 package e2e_test
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -82,7 +84,9 @@ func prepareAPIServer(t testing.TB, flags []string) *apiServer {
 
 func (a *apiServer) start() {
 	a.t.Helper()
-	command := append([]string{tool(a.t, "kube-apiserver")}, a.args...)
+	// "make e2e" runs the tests named TestGate… again with an older release.
+	program := cmp.Or(os.Getenv("E2E_APISERVER"), "kube-apiserver")
+	command := append([]string{tool(a.t, program)}, a.args...)
 	if a.host != "" {
 		command = append([]string{
 			"unshare", "--user", "--map-root-user", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, a.host,
