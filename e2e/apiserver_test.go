@@ -82,7 +82,8 @@ func prepareAPIServer(t testing.TB, flags []string) *apiServer {
 	return a
 }
 
-func (a *apiServer) start() {
+// launch starts the server, and does not wait for it.
+func (a *apiServer) launch() {
 	a.t.Helper()
 	// "make e2e" runs the tests named TestGate… again with an older release.
 	program := cmp.Or(os.Getenv("E2E_APISERVER"), "kube-apiserver")
@@ -93,6 +94,11 @@ func (a *apiServer) start() {
 		}, command...)
 	}
 	a.Process = testbed.Start(a.t, command[0], command[1:], nil)
+}
+
+func (a *apiServer) start() {
+	a.t.Helper()
+	a.launch()
 	a.Await("is ready", a.ready)
 	a.Await("has its default namespace", func() error {
 		_, err := a.core.Namespaces().Get(a.t.Context(), metav1.NamespaceDefault, metav1.GetOptions{})

@@ -4,6 +4,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -35,6 +37,8 @@ type fleet struct {
 	t       *testing.T
 	version string
 	format  string
+	// resources is the list in each EncryptionConfiguration.
+	resources string
 	// serverFlags go to each API server, and countFlags to whatever counts them.
 	serverFlags, countFlags []string
 
@@ -57,7 +61,7 @@ func newFleet(t *testing.T, version string, vault *testbed.Vault) *fleet {
 	aws, err := fakeaws.New(fakeaws.Options{})
 	testbed.Must(t, err)
 	t.Cleanup(aws.Close)
-	f := &fleet{t: t, version: version, aws: aws, vault: vault, etcd: startEtcd(t)}
+	f := &fleet{t: t, version: version, resources: "secrets", aws: aws, vault: vault, etcd: startEtcd(t)}
 	f.desk = f.folderFor(operatorName)
 	return f
 }
@@ -68,9 +72,7 @@ func (f *fleet) start(names ...string) {
 	for _, name := range names {
 		f.join(name)
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: cluster.DefaultNamespace}}
-	_, err := f.members[0].api.core.Namespaces().Create(f.t.Context(), namespace, metav1.CreateOptions{})
-	testbed.Must(f.t, err)
+	f.members[0].api.makeRoomForReports()
 	for i := range 60 {
 		testbed.Must(f.t, f.traffic.create(f.members[i%len(names)], fmt.Sprintf("old-%02d", i)))
 	}
@@ -78,6 +80,13 @@ func (f *fleet) start(names ...string) {
 		m.startAgent()
 		f.sendTraffic(m)
 	}
+}
+
+func (a *apiServer) makeRoomForReports() {
+	a.t.Helper()
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: cluster.DefaultNamespace}}
+	_, err := a.core.Namespaces().Create(a.t.Context(), namespace, metav1.CreateOptions{})
+	testbed.Must(a.t, err)
 }
 
 func configIn(dir string) string { return filepath.Join(dir, "config.yaml") }
@@ -119,11 +128,11 @@ func (f *fleet) startCtl(args ...string) *testbed.Process {
 	return testbed.Start(f.t, testbed.Binary(f.t, "kms-gatewayctl"), args, nil)
 }
 
-func (f *fleet) startRewrapper(through *member, rate int) *testbed.Process {
-	p := f.startCtl(append([]string{
+func (f *fleet) startRewrapper(through *member, rate int, flags ...string) *testbed.Process {
+	p := f.startCtl(slices.Concat([]string{
 		"rewrap", "--watch", "--interval=2s", "--settle=" + fleetSettle.String(), fmt.Sprint("--rate=", rate),
 		"--page-size=5", "--kubeconfig=" + through.api.kubeconfig(),
-	}, f.countFlags...)...)
+	}, f.countFlags, flags)...)
 	f.rewrappers = append(f.rewrappers, p)
 	return p
 }
@@ -140,8 +149,16 @@ func (f *fleet) await(what string, check func() error) {
 	}
 }
 
-// runWait runs "cluster wait" through the first member, and returns its exit status and verdict.
-func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) (status int, v cluster.State) {
+// waited is the outcome of "cluster wait".
+type waited struct {
+	cluster.State
+	Answer verdict.Answer
+	status int
+	said   string
+}
+
+// runWait runs "cluster wait" through the first member.
+func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) waited {
 	f.t.Helper()
 	p := f.startCtl(slices.Concat([]string{
 		"cluster", "wait", "--for=" + goal, "--config=" + configIn(f.desk), "--timeout=" + timeout.String(),
@@ -150,29 +167,40 @@ func (f *fleet) runWait(goal string, timeout time.Duration, flags ...string) (st
 	for deadline := time.Now().Add(timeout); p.Running() && time.Now().Before(deadline); {
 		time.Sleep(25 * time.Millisecond)
 	}
-	status = p.Wait()
-	testbed.Must(f.t, json.Unmarshal([]byte(p.Stdout()), &v))
-	return status, v
+	w := waited{status: p.Wait(), said: p.Stderr()}
+	testbed.Must(f.t, json.Unmarshal([]byte(p.Stdout()), &w))
+	return w
 }
 
 func (f *fleet) waitFor(goal string) cluster.State {
 	f.t.Helper()
-	status, v := f.runWait(goal, fleetPatience)
-	if status != 0 {
-		f.t.Fatalf("cluster wait --for %s exited with %d: %v; latest run: %+v", goal, status, v.Problems, v.Rewrap)
+	w := f.runWait(goal, fleetPatience)
+	if w.status != 0 || w.Answer != verdict.Yes {
+		f.t.Fatalf("cluster wait --for %s exited with %d: %s", goal, w.status, w.said)
 	}
-	return v
+	return w.State
 }
 
-// awaitRefusal waits until one "cluster wait" exits 1 and gives all of the causes.
+// refuses checks that the command has exited 1 and given all of the causes.
+func (w waited) refuses(causes ...string) error {
+	return errors.Join(wantEqual("the exit status", w.status, 1), testbed.Mentions(w.said, causes...))
+}
+
+// awaitRefusal waits until the cluster is not converged, for all of the causes.
 func (f *fleet) awaitRefusal(causes []string, flags ...string) {
 	f.t.Helper()
-	f.await("cluster wait says no", func() error {
-		status, v := f.runWait("converged", 0, flags...)
-		if status != 1 {
-			return fmt.Errorf("it exited with %d", status)
+	f.await("cluster wait refuses", func() error { return f.runWait("converged", 0, flags...).refuses(causes...) })
+}
+
+// awaitAnswer waits until a gate says no or unknown, for all of the causes.
+func (f *fleet) awaitAnswer(goal string, want verdict.Answer, causes ...string) {
+	f.t.Helper()
+	f.await("cluster wait --for "+goal+" says "+string(want), func() error {
+		w := f.runWait(goal, 0)
+		if w.Answer != want {
+			return fmt.Errorf("it says %s: %s", w.Answer, w.said)
 		}
-		return testbed.Mentions(fmt.Sprint(v.Problems), causes...)
+		return w.refuses(causes...)
 	})
 }
 

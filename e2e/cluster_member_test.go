@@ -35,6 +35,14 @@ const socketName = "kms.sock"
 // join starts a member that has no state, no agent and no traffic.
 func (f *fleet) join(name string) *member {
 	f.t.Helper()
+	m := f.prepare(name)
+	m.api.start()
+	return m
+}
+
+// prepare is join, but leaves the API server to be started.
+func (f *fleet) prepare(name string) *member {
+	f.t.Helper()
 	m := &member{fleet: f, name: name, dir: f.folderFor(name)}
 	m.install()
 	m.startGateway()
@@ -45,7 +53,6 @@ func (f *fleet) join(name string) *member {
 		"--feature-gates=KMSv1=true", "--watch-cache-sizes=secrets#0",
 	}, f.serverFlags...))
 	m.api.t, m.api.host = f.t, name
-	m.api.start()
 	f.members = append(f.members, m)
 	return m
 }
@@ -76,9 +83,13 @@ func (m *member) startGateway() {
 	})
 }
 
-func (m *member) startAgent() {
-	m.agent = m.fleet.startCtl("agent", "--socket="+m.socket(), "--node-name="+m.name, "--interval=2s",
-		"--kubeconfig="+m.api.kubeconfig())
+func (m *member) startAgent() { m.startAgentWith("--encryption-config=" + m.encryption) }
+
+func (m *member) startAgentWith(flags ...string) {
+	m.agent = m.fleet.startCtl(append([]string{
+		"agent", "--socket=" + m.socket(), "--node-name=" + m.api.host, "--interval=2s",
+		"--kubeconfig=" + m.api.kubeconfig(),
+	}, flags...)...)
 }
 
 // shutDown takes the member out of service, and ends its API server and its gateway.
@@ -119,8 +130,8 @@ func (m *member) status() admin.Status {
 func (m *member) setProviders(first, second string) {
 	replaceFile(m.fleet.t, m.encryption, fmt.Appendf(nil, `apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
-resources: [{resources: [secrets], providers: [%s, %s]}]
-`, first, second))
+resources: [{resources: [%s], providers: [%s, %s]}]
+`, m.fleet.resources, first, second))
 }
 
 // kmsProvider leads to a member's gateway. Under KMS v1 it caches nothing.

@@ -143,7 +143,7 @@ func (s *saga) strayServers() {
 	s.b.boot()
 	testbed.Must(s.t, s.traffic.create(s.b, "around-the-gateway"))
 	s.awaitRefusal([]string{
-		"node node-b: its API server writes secrets through k8s:enc:aescbc", "node node-c: its report is stale",
+		"node node-b: its API server writes secrets through aescbc", "node node-c: its report is stale",
 	})
 
 	after := s.c.status()

@@ -7,10 +7,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -36,10 +32,9 @@ func TestClusterPanelsAndAlertsOnRealPrometheus(t *testing.T) {
 	s.aws.ClearFaults()
 	n.AwaitSlots(2)
 
-	api := startAPIServer(t, startEtcd(t), testbed.EncryptionConfig(t, "v2", n.Socket))
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: cluster.DefaultNamespace}}
-	_, err := api.core.Namespaces().Create(t.Context(), namespace, metav1.CreateOptions{})
-	testbed.Must(t, err)
+	file := testbed.EncryptionConfig(t, "v2", n.Socket)
+	api := startAPIServer(t, startEtcd(t), file)
+	api.makeRoomForReports()
 	testbed.Must(t, api.createSecret("first"))
 	p.await(`count(ALERTS{alertname="KMSGatewayWroteWithFewerSlots"}) == 2`)
 
@@ -51,7 +46,9 @@ func TestClusterPanelsAndAlertsOnRealPrometheus(t *testing.T) {
 	}, nil)
 	p.await(`ALERTS{alertname="KMSGatewayClusterNotConverged"}`)
 	p.await(`ALERTS{alertname="KMSGatewayRewrapOverdue"}`)
-	testbed.Start(t, ctl, []string{"agent", kubeconfig, "--socket=" + n.Socket, "--interval=2s"}, nil)
+	testbed.Start(t, ctl, []string{
+		"agent", kubeconfig, "--socket=" + n.Socket, "--encryption-config=" + file, "--interval=2s",
+	}, nil)
 	p.await(`kms_gateway_rewrap_runs_total{result="complete"} > 0`)
 	p.await(`kms_gateway_rewrap_objects_done > 0`)
 	p.await(`absent(ALERTS{cluster="mended"})`)
