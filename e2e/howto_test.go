@@ -107,11 +107,7 @@ func (c *operated) awaitAPIServers() {
 
 func (c *operated) rewrap() {
 	c.t.Helper()
-	args := []string{"rewrap", "--kubeconfig", c.nodes[0].api.kubeconfig()}
-	for _, p := range c.nodes {
-		args = append(args, "--socket", p.socket)
-	}
-	c.ctl(0, args...)
+	runCtl(c.t, onNodeOf(c.t, c.nodes[0].api), 0, "rewrap")
 }
 
 // retire follows a change of keys to its end: old goes, and only next is left.

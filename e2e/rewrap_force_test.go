@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -32,7 +31,7 @@ func TestRewrapUnderKMSv1(t *testing.T) {
 		widgets     = "/apis/example.com/v1beta1/namespaces/a/widgets"
 		deployments = "/apis/apps/v1/namespaces/a/deployments"
 	)
-	r := startRewrapRig(t, "v1", "secrets, widgets.example.com, deployments.apps")
+	r := startRewrapRig(t, "v1", "secrets, widgets.example.com, deployments.apps, services")
 	r.fill(t, "a", 5)
 	client, p := r.api.core.Secrets("a"), r.proxy(t)
 	edit := func(name, manager, patch string) {
@@ -66,21 +65,12 @@ func TestRewrapUnderKMSv1(t *testing.T) {
 	testbed.Must(t, r.node.Reload(r.node.Config(testbed.Ring(fresh, retired[0].ReadOnly(), retired[1].ReadOnly()))))
 	r.node.AwaitSlots(1)
 
-	// Without --force nothing is written, and that is no success.
-	raw := r.etcd.get("/registry/secrets/a/s0")
-	p.start(t, 0).finish(1, rewrap.Count{Unchanged: 5}, "KMS v1", "--force")
-	if !bytes.Equal(raw, r.etcd.get("/registry/secrets/a/s0")) {
-		t.Error("an object that was reported as unchanged was written")
-	}
-
-	// A crash between the two writes leaves a mark, which even a plain run takes off.
-	p.start(t, 2, "--force").crash()
+	// A crash between the two writes leaves a mark, which the next run takes off.
+	p.start(t, 2, "--resource=secrets").crash()
 	testbed.Must(t, testbed.Mentions(all(), "kms-gatewayctl-rewrap-mark"))
-	p.start(t, 0).finish(1, rewrap.Count{Written: 1, Unchanged: 4})
-	wantSameContent(t, before, all())
 
-	p.start(t, 0, "--force", "--resource=secrets,widgets.example.com",
-		"--resource=deployments.apps").finish(0, rewrap.Count{Written: 7})
+	// The API server finds nothing stale, so the run forces each write with no flag.
+	p.start(t, 0).finish(0, rewrap.Count{Written: 8}) // One is the Service kubernetes.
 	wantSameContent(t, before, all())
 
 	// The API server has no key cache here, so these reads need the new key alone.
@@ -95,7 +85,7 @@ func TestRewrapUnderKMSv1(t *testing.T) {
 	}
 
 	// Another writer comes between the two writes, and keeps its change.
-	run := p.start(t, 2, "--force")
+	run := p.start(t, 2, "--resource=secrets")
 	edit("s0", "m0", `{"metadata":{"labels":{"l0":"between"}}}`)
 	run.finish(0, rewrap.Count{Written: 5})
 	if after := all(); !strings.Contains(after, `"l0":"between"`) || strings.Contains(after, "rewrap") {
@@ -108,6 +98,7 @@ func TestRewrapUnderKMSv1(t *testing.T) {
 	testbed.Eventually(t, "the API server reaches the gateway", func() error {
 		return r.post(t, "/api/v1/namespaces/default/secrets", "{metadata: {name: z}}")
 	})
-	p.start(t, 0, "--force", "--resource=secrets,services").finish(1, rewrap.Count{Written: 1}, "list secrets",
+	testbed.Must(t, r.post(t, "/api/v1/namespaces/a/services", "{metadata: {name: z}, spec: {clusterIP: None}}"))
+	p.start(t, 0, "--resource=secrets,services", "-n=a").finish(1, rewrap.Count{Written: 1}, "list secrets",
 		"cannot be decrypted")
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -33,9 +34,21 @@ type rewrapRig struct {
 	node    *testbed.Node
 	etcd    *etcd
 	api     *apiServer
+	// encryption is the path of the API server's EncryptionConfiguration.
+	encryption string
 }
 
 func startRewrapRig(t *testing.T, version, resources string, flags ...string) *rewrapRig {
+	t.Helper()
+	r := prepareRewrapRig(t)
+	r.node.Restart(r.ring)
+	r.node.AwaitSlots(2)
+	r.serve(t, version, resources, flags...)
+	return r
+}
+
+// prepareRewrapRig starts neither the gateway nor the API server.
+func prepareRewrapRig(t *testing.T) *rewrapRig {
 	t.Helper()
 	aws, err := fakeaws.New(fakeaws.Options{})
 	testbed.Must(t, err)
@@ -51,13 +64,16 @@ func startRewrapRig(t *testing.T, version, resources string, flags ...string) *r
 		{Name: "standby", AWS: testbed.AWSBackend{Key: r.standby.ARN}},
 	}}
 	r.node = testbed.NewNode(t, r.socket, aws.Env())
-	r.node.Restart(r.ring)
-	r.node.AwaitSlots(2)
+	return r
+}
+
+func (r *rewrapRig) serve(t *testing.T, version, resources string, flags ...string) {
+	t.Helper()
 	config, err := os.ReadFile(testbed.EncryptionConfig(t, version, r.socket))
 	testbed.Must(t, err)
 	config = []byte(strings.Replace(string(config), "[secrets]", "["+resources+"]", 1))
-	r.api = startAPIServer(t, r.etcd, testbed.WriteFile(t, "encryption.yaml", config), flags...)
-	return r
+	r.encryption = testbed.WriteFile(t, "encryption.yaml", config)
+	r.api = startAPIServer(t, r.etcd, r.encryption, flags...)
 }
 
 // rotate gives the gateway a new key_id, and returns it.
@@ -132,6 +148,8 @@ type rewrapProxy struct {
 	mu         sync.Mutex
 	run        *rewrapRun
 	writesLeft int
+	// metrics, if set, is served in place of the API server's.
+	metrics atomic.Pointer[[]byte]
 }
 
 func (r *rewrapRig) proxy(t *testing.T) *rewrapProxy {
@@ -143,6 +161,11 @@ func (r *rewrapRig) proxy(t *testing.T) *rewrapProxy {
 	testbed.Must(t, err)
 	p := &rewrapProxy{rig: r}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if metrics := p.metrics.Load(); metrics != nil && req.URL.Path == "/metrics" {
+			w.Header().Set("Content-Type", "text/plain")
+			_, _ = w.Write(*metrics)
+			return
+		}
 		if run := p.pausing(req); run != nil {
 			close(run.paused)
 			select {
@@ -184,8 +207,10 @@ func (p *rewrapProxy) start(t *testing.T, pauseAt int, args ...string) *rewrapRu
 	p.run, p.writesLeft = run, pauseAt
 	p.mu.Unlock()
 	run.Process = testbed.Start(t, testbed.Binary(t, "kms-gatewayctl"),
-		append([]string{"rewrap", "--output=json", "--kubeconfig=" + p.kubeconfig, "--socket=" + p.rig.socket},
-			args...), nil)
+		append([]string{
+			"rewrap", "--output=json", "--kubeconfig=" + p.kubeconfig, "--encryption-config=" + p.rig.encryption,
+			"--workers=1",
+		}, args...), nil)
 	if pauseAt > 0 {
 		run.Await("reaches its write", func() error {
 			select {
@@ -215,6 +240,14 @@ func (r *rewrapRun) finish(status int, want rewrap.Count, words ...string) {
 
 func wantRewrap(t *testing.T, p *testbed.Process, status int, want rewrap.Count, words ...string) {
 	t.Helper()
+	if got := finishRewrap(t, p, status, words...); got != want {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
+// finishRewrap checks a run's status and words in its output, and returns its counts over all resources.
+func finishRewrap(t *testing.T, p *testbed.Process, status int, words ...string) rewrap.Count {
+	t.Helper()
 	p.WantExit(status)
 	var report rewrap.Report
 	testbed.Must(t, json.Unmarshal([]byte(p.Stdout()), &report))
@@ -227,14 +260,15 @@ func wantRewrap(t *testing.T, p *testbed.Process, status int, want rewrap.Count,
 			Failed:    got.Failed + c.Failed,
 		}
 	}
-	if got != want || report.Done != (status == 0) {
-		t.Fatalf("got %+v and done %t, want %+v", got, report.Done, want)
+	if report.Done != (status == 0) {
+		t.Fatalf("done is %t", report.Done)
 	}
 	testbed.Must(t, testbed.Mentions(p.Output(), words...))
 	// The second is the first in base64.
 	if strings.Contains(p.Output(), secretValue("")) || strings.Contains(p.Output(), "cGxhaW50ZXh0LW9m") {
 		t.Error("a Secret's value was printed")
 	}
+	return got
 }
 
 func wantSameContent(t *testing.T, before, after string) {

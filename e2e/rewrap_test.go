@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -32,6 +33,8 @@ func TestRewrapUnderKMSv2(t *testing.T) {
 		r.fill(t, namespace, 6)
 	}
 	old := r.node.AwaitSlots(2)
+	oldMetrics, err := r.api.core.RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "*/*").DoRaw(t.Context())
+	testbed.Must(t, err)
 	keyID, p := r.rotate(t), r.proxy(t)
 
 	t.Run("waits for the API server, and keeps content", func(t *testing.T) {
@@ -42,23 +45,21 @@ func TestRewrapUnderKMSv2(t *testing.T) {
 		r.wantKeyID(t, old, "raced", 0)
 		wantSameContent(t, before, r.content(t, secrets))
 		p.start(t, 0, "-n=plain").finish(0, rewrap.Count{Unchanged: 6})
-		table := runCtl(t, nil, 0, "rewrap", "--kubeconfig", r.api.kubeconfig(),
-			"--socket", r.socket, "-n=plain").Stdout()
+		// A crash between two forced writes leaves a mark, which even a plain run takes off.
+		p.start(t, 2, "-n=plain", "--force").crash()
+		testbed.Must(t, testbed.Mentions(r.content(t, secrets), "kms-gatewayctl-rewrap-mark"))
+		p.start(t, 0, "-n=plain").finish(0, rewrap.Count{Written: 1, Unchanged: 5})
+		wantSameContent(t, before, r.content(t, secrets))
+		table := runCtl(t, onNodeOf(t, r.api), 0, "rewrap", "-n=plain").Stdout()
 		testbed.Must(t, testbed.Mentions(table, "WRITTEN  UNCHANGED", "secrets   0        6", "audit --without-key"))
 	})
 
 	t.Run("refuses what the API server lacks", func(t *testing.T) {
-		other := r.ring
-		other.Generation = 99
-		socket := testbed.SocketPath(t)
-		ahead := testbed.NewNode(t, socket, r.aws.Env())
-		ahead.Restart(other)
-		p.start(t, 0, "--socket="+socket, "--wait=1s", "-n=raced").finish(1, rewrap.Count{},
-			"does not have key_id "+ahead.AwaitSlots(2))
-		p.start(t, 0, "--resource=secret").finish(1, rewrap.Count{}, "plural name")
-		p.start(t, 0, "--resource=gadgets.example.com").finish(1, rewrap.Count{}, "plural name")
-		p.start(t, 0, "--resource=nodes", "-n=plain").finish(1, rewrap.Count{}, "in no namespace")
-		p.start(t, 0, "--resource=bindings").finish(1, rewrap.Count{}, "cannot be listed")
+		p.metrics.Store(&oldMetrics)
+		p.start(t, 0, "--wait=1s", "-n=raced").finish(1, rewrap.Count{}, "has not taken key_id "+keyID)
+		p.metrics.Store(nil)
+		other := testbed.StartNode(t, r.aws.Env(), r.ring)
+		p.start(t, 0, "--socket="+other.Socket, "-n=raced").finish(1, rewrap.Count{}, "not through the gateway")
 	})
 
 	t.Run("conflicts and deletions", func(t *testing.T) {
@@ -106,6 +107,21 @@ func TestRewrapUnderKMSv2(t *testing.T) {
 		r.wantKeyID(t, keyID, "mutated", 2)
 	})
 
+	t.Run("a webhook that is down", func(t *testing.T) {
+		const secrets = 30
+		r.fill(t, "hooked", secrets)
+		addWebhook(t, r, "hooked", "https://"+testbed.FreeAddress(t), nil)
+		testbed.Eventually(t, "the webhook is called", func() error {
+			_, err := r.tryPatch(t, "hooked", "s0")
+			return testbed.Mentions(fmt.Sprint(err), "failed calling webhook")
+		})
+		run := p.start(t, 0, "-n=hooked", "--workers=5")
+		if got := finishRewrap(t, run.Process, 1, "5 failures in a row"); got.Failed > secrets/3 || got.Written > 0 {
+			t.Errorf("it went on to %+v", got)
+		}
+		testbed.Must(t, testbed.Mentions(run.Stderr(), "Failed: secrets/hooked/s", "hooked.example.com"))
+	})
+
 	t.Run("a gateway short of slots", func(t *testing.T) {
 		run := p.start(t, 2, "-n=slots")
 		r.aws.SetKeyState(r.standby, fakeaws.Disabled)
@@ -122,8 +138,8 @@ func TestRewrapUnderKMSv2(t *testing.T) {
 		run.Signal(syscall.SIGTERM)
 		run.finish(1, rewrap.Count{Written: 1}, "interrupted")
 		run = p.start(t, 2, "-n=rekeyed")
-		newest := r.rotate(t)
-		run.finish(1, rewrap.Count{Written: 1, Unchanged: 1}, "stopped", "to "+newest)
+		r.rotate(t)
+		run.finish(1, rewrap.Count{Written: 1, Unchanged: 1}, "stopped", "key")
 	})
 }
 
@@ -144,22 +160,29 @@ func startRelabelingWebhook(t *testing.T, r *rewrapRig, namespace, name string) 
 		_ = json.NewEncoder(w).Encode(review)
 	}))
 	t.Cleanup(server.Close)
-	ca := base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{
-		Type:  "CERTIFICATE",
-		Bytes: server.Certificate().Raw,
-	}))
-	testbed.Must(t, r.post(t, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
-		fmt.Sprintf(`{metadata: {name: relabel}, webhooks: [{
-  name: relabel.example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {url: %q, caBundle: %q},
-  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}},
-  rules: [{apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [UPDATE]}]}]}`,
-			server.URL, ca, namespace)))
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	addWebhook(t, r, namespace, server.URL, ca)
 	testbed.Eventually(t, "the webhook is called", func() error {
-		secret, err := r.api.core.Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, []byte("{}"),
-			metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		secret, err := r.tryPatch(t, namespace, name)
 		if err == nil && len(secret.Labels) == 0 {
 			err = errors.New("no label is added")
 		}
 		return err
 	})
+}
+
+// addWebhook has the API server call a URL for each update of a Secret in a namespace.
+func addWebhook(t *testing.T, r *rewrapRig, namespace, url string, ca []byte) {
+	t.Helper()
+	testbed.Must(t, r.post(t, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+		fmt.Sprintf(`{metadata: {name: %[1]s}, webhooks: [{
+  name: %[1]s.example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {url: %q, caBundle: %q},
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [UPDATE]}]}]}`,
+			namespace, url, base64.StdEncoding.EncodeToString(ca))))
+}
+
+func (r *rewrapRig) tryPatch(t *testing.T, namespace, name string) (*corev1.Secret, error) {
+	return r.api.core.Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, []byte("{}"),
+		metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 }

@@ -118,11 +118,7 @@ func TestMoveFromAVaultPlugin(t *testing.T) {
 			stop()
 		}
 
-		rewrap := []string{"rewrap", "--kubeconfig", p.api.kubeconfig(), "--socket", socket}
-		if version == "v1" {
-			rewrap = append(rewrap, "--force")
-		}
-		c.ctl(0, rewrap...)
+		c.rewrap()
 		p.gateway.Restart(testbed.Ring(s.standby))
 		p.api.restart()
 		testbed.Must(t, c.readAll())
