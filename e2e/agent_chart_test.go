@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -73,6 +72,9 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 	for values, flags := range map[string][]string{
 		"{}":                        nil,
 		"{rewrap: {enabled: true}}": {"--rewrap"},
+		"{encryptionConfig: '/srv/$(A) \"b/c', rewrap: {enabled: true, resources: ['*.', '*.*', '*.apps']}}": {
+			`--node-encryption-config=/srv/$(A) "b/c`, "--rewrap", "--resource=*.,*.*,*.apps",
+		},
 		"{socket: '@kms', server: 'https://[::1]:1', nodeServer: 'https://127.0.0.1:443'}": {
 			"--socket=@kms", "--server=https://[::1]:1", "--node-server=https://127.0.0.1:443",
 		},
@@ -86,7 +88,7 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 		got := objectsIn(t, helmTemplate(t, 0, chartDir(t), values).Stdout())
 		command := append([]string{"manifests", "agent", "--image", sampleImage}, flags...)
 		want := objectsIn(t, runCtl(t, nil, 0, command...).Stdout())
-		if !maps.Equal(got, want) || len(got) < 7 {
+		if !maps.Equal(got, want) || len(got) < 9 {
 			t.Errorf("with %s helm makes\n%v\nand manifests\n%v", values, got, want)
 		}
 	}
@@ -95,12 +97,13 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for values, word := range map[string]string{
-		"{image: ''}":                    "set image",
-		"{namespace: kube-public}":       "one of its own",
-		"{socket: /s}":                   "socket",
-		"{server: 'http://a'}":           "server",
-		"{rewrap: {resources: ['*.*']}}": "resources",
-		"{rewrap: {enable: true}}":       "enable",
+		"{image: ''}":                  "set image",
+		"{namespace: kube-public}":     "one of its own",
+		"{socket: /s}":                 "socket",
+		"{server: 'http://a'}":         "server",
+		"{rewrap: {resources: ['*']}}": "resources",
+		"{encryptionConfig: a/b}":      "encryptionConfig",
+		"{rewrap: {enable: true}}":     "enable",
 	} {
 		testbed.Must(t, testbed.Mentions(helmTemplate(t, 1, chartDir(t), values).Stderr(), word))
 	}
@@ -142,15 +145,9 @@ func TestHelmInstallsUpgradesAndUninstallsTheChart(t *testing.T) {
 	const apps = "/apis/apps/v1/namespaces/kms-gateway/"
 	testbed.Must(t, testbed.Mentions(r.content(t, apps+"daemonsets"), "kms-gateway-agent"))
 
-	// The rewrapper's write must neither block an upgrade nor be undone by it.
-	secrets := r.api.core.Secrets("kms-gateway")
-	_, err := secrets.Patch(t.Context(), "kms-gateway-rewrap-check", types.MergePatchType,
-		[]byte(`{"metadata":{"annotations":{"kms-gateway.internal/checked":"now"}}}`), metav1.PatchOptions{})
-	testbed.Must(t, err)
 	upgrade := []string{"upgrade", "kms", chartDir(t), cluster, "--set=rewrap.settle=7m"}
 	runHelm(t, 0, append(upgrade, helmValues(t, values)...)...)
 	testbed.Must(t, testbed.Mentions(r.content(t, apps+"deployments"), "--settle=7m"))
-	testbed.Must(t, testbed.Mentions(r.content(t, "/api/v1/namespaces/kms-gateway/secrets"), `checked":"now"`))
 
 	runHelm(t, 0, "uninstall", "kms", "--namespace=kube-system", cluster)
 	if strings.Contains(r.content(t, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"), "kms-gateway") {

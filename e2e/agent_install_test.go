@@ -27,12 +27,13 @@ type agentRig struct {
 	ca string
 }
 
-func startAgentRig(t *testing.T, resources string) agentRig {
+func startAgentRig(t *testing.T, resources string, flags ...string) agentRig {
 	t.Helper()
 	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("kubernetes", nil, nil)
 	testbed.Must(t, err)
 	pair := testbed.WriteFile(t, "sni.crt", certPEM) + "," + testbed.WriteFile(t, "sni.key", keyPEM)
-	r := startRewrapRig(t, "v2", resources, "--authorization-mode=RBAC", "--tls-sni-cert-key="+pair+":kubernetes")
+	flags = append(flags, "--authorization-mode=RBAC", "--tls-sni-cert-key="+pair+":kubernetes")
+	r := startRewrapRig(t, "v2", resources, flags...)
 	return agentRig{r, string(r.api.config.CAData) + string(certPEM)}
 }
 
@@ -72,7 +73,7 @@ func (r agentRig) install(t *testing.T, flags ...string) (agent, rewrapper insta
 	dir, server := t.TempDir(), r.api.config.Host
 	runCtl(t, nil, 0, append([]string{
 		"manifests", "agent", "--rewrap", "--image", sampleImage, "--server", server, "--node-server", server,
-		"--settle=0s", "--out", dir,
+		"--node-encryption-config", r.encryptionFile(), "--settle=0s", "--out", dir,
 	}, flags...)...)
 	files, err := os.ReadDir(dir)
 	testbed.Must(t, err)
@@ -178,24 +179,22 @@ func (r agentRig) wantRewrapped(t *testing.T, agent, rewrapper installedWorkload
 	return wait.Output()
 }
 
-func TestLeaseRuleReadsLeasesStoredUnderTheGateway(t *testing.T) {
+func TestWorkloadsRewrapEverythingUnderAWildcard(t *testing.T) {
 	t.Parallel()
-	r := startAgentRig(t, "secrets, leases.coordination.k8s.io")
-	const leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
-	isEncrypted := func(name string) bool {
-		return strings.HasPrefix(string(r.etcd.get("/registry/leases/default/"+name)), "k8s:enc:kms:v2:")
+	r := startAgentRig(t, "'*.*'")
+	r.addRestrictedNamespace(t)
+	r.fill(t, "shop", 1)
+	keyID := r.rotate(t)
+	agent, rewrapper := r.install(t, "--encryption-config", r.encryptionFile())
+	// A forced write, as under KMS v1, needs the most rights.
+	rewrapper.args = append(rewrapper.args, "--force", "--rate=1000")
+	testbed.Must(t, testbed.Mentions(r.wantRewrapped(t, agent, rewrapper), "*.*"))
+	r.wantKeyID(t, keyID, "shop", 0)
+	for _, key := range []string{"clusterroles/cluster-admin", "leases/kms-gateway/rewrap-record", "namespaces/shop"} {
+		testbed.Must(t, testbed.Mentions(string(r.etcd.get("/registry/"+key)), keyID))
 	}
-	testbed.Must(t, r.post(t, leases, "{metadata: {name: before}}"))
 
-	dir := t.TempDir()
-	runCtl(t, nil, 0, "manifests", "agent", "--image", sampleImage, "--encryption-config", r.encryptionFile(),
-		"--out", dir)
-	testbed.Must(t, os.Rename(filepath.Join(dir, "encryption-config-2-write.yaml"), r.encryptionFile()))
-	r.api.restart()
-
-	testbed.Must(t, r.post(t, leases, "{metadata: {name: after}}"))
-	testbed.Must(t, testbed.Mentions(r.content(t, leases), `"name":"before"`, `"name":"after"`))
-	if !isEncrypted("before") || isEncrypted("after") {
-		t.Errorf("encrypted before the rule: %t, and after it: %t", isEncrypted("before"), isEncrypted("after"))
-	}
+	agent.start(t)
+	job := applyRewrapJob(t, r, "--encryption-config", r.encryptionFile(), "--force")
+	job.start(t, "--rate=1000").WantExit(0)
 }

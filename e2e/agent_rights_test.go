@@ -15,6 +15,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -83,13 +84,28 @@ func (r agentRig) setRight(t *testing.T, w installedWorkload, right workloadRigh
 	r.awaitRight(t, w, right, granted)
 }
 
-// wantEachRightNeeded runs the workload without each in turn, in a namespace with no report, record or leader.
+// neededAlways leaves out /readyz, which most clusters open to all, and what only wildcards and custom resources need.
+func (g workloadRight) neededAlways() bool {
+	rule := g.role.Rules[g.rule]
+	return !slices.ContainsFunc(slices.Concat(rule.Resources, rule.NonResourceURLs), func(name string) bool {
+		return name == "/readyz" || name == "apiservices" || name == "customresourcedefinitions"
+	})
+}
+
+// wantEachRightNeeded runs the workload without each in turn, in a namespace with no record or leader,
+// and only a departed node's report.
 func (r agentRig) wantEachRightNeeded(t *testing.T, w installedWorkload) {
 	t.Helper()
+	reports, err := cluster.NewClient(r.api.config, w.namespace)
+	testbed.Must(t, err)
 	for _, right := range w.rights() {
+		if !right.neededAlways() {
+			continue
+		}
 		r.setRight(t, w, right, false)
 		testbed.Must(t, r.api.core.RESTClient().Delete().
 			AbsPath("/apis/coordination.k8s.io/v1/namespaces", w.namespace, "leases").Do(t.Context()).Error())
+		testbed.Must(t, reports.Publish(t.Context(), cluster.Report{Node: "departed"}))
 		p := w.start(t)
 		p.Await("misses the right to "+right.String(), func() error {
 			return testbed.Mentions(strings.ToLower(p.Output()), "forbidden")
@@ -134,15 +150,20 @@ func TestAgentAndRewrapperHaveTheLeastRights(t *testing.T) {
 		scheduler  = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-scheduler"
 	)
 	r.wantRefused(t, agent, "GET /api/v1/secrets", "GET "+secrets, "GET "+secrets+"/s0", "PATCH "+secrets+"/s0",
-		"GET "+ownSecrets, "POST "+ownSecrets, "PATCH "+scheduler, "POST /api/v1/namespaces/kms-gateway/pods")
+		"GET "+ownSecrets, "POST "+ownSecrets, "PATCH "+scheduler, "DELETE "+scheduler,
+		"POST /api/v1/namespaces/kms-gateway/pods")
 	r.wantRefused(t, rewrapper, "DELETE "+secrets+"/s0", "POST "+secrets, "PATCH "+scheduler,
 		"PATCH /apis/coordination.k8s.io/v1/namespaces/kms-gateway/leases/report-a")
 
-	// A rewrapper that leaves Secrets alone has every kind of rule.
+	// A rewrapper that leaves Secrets alone has no right to them, and never makes the cluster rewrapped.
 	agent, rewrapper = r.install(t, "--namespace=narrow", "--resource=configmaps", "--config", r.node.ConfigFile())
-	r.wantRewrapped(t, agent, rewrapper)
 	r.wantRefused(t, rewrapper, "GET /api/v1/secrets", "PATCH "+secrets+"/s0")
 	r.wantEachRightNeeded(t, agent)
 	agent.start(t)
 	r.wantEachRightNeeded(t, rewrapper)
+	narrow := rewrapper.start(t)
+	narrow.Await("completes a run", func() error { return testbed.Mentions(narrow.Output(), "RewrapComplete") })
+	wait := runCtl(t, nil, 1, "cluster", "wait", "--for=rewrapped", "--config", r.node.ConfigFile(),
+		"--kubeconfig", r.api.kubeconfig(), "--namespace=narrow", "--timeout=0")
+	testbed.Must(t, testbed.Mentions(wait.Output(), "leaves out secrets"))
 }

@@ -17,6 +17,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,7 +38,7 @@ type rewrapJob struct {
 }
 
 // applyRewrapJob generates the objects, and creates each after a strict dry run.
-func applyRewrapJob(t *testing.T, r *rewrapRig, flags ...string) rewrapJob {
+func applyRewrapJob(t *testing.T, r agentRig, flags ...string) rewrapJob {
 	t.Helper()
 	dir := t.TempDir()
 	command := []string{"manifests", "rewrap-job", "--image", sampleImage, "--server", r.api.config.Host, "--out", dir}
@@ -45,19 +46,16 @@ func applyRewrapJob(t *testing.T, r *rewrapRig, flags ...string) rewrapJob {
 	files, err := os.ReadDir(dir)
 	testbed.Must(t, err)
 	var data []byte
+	var roles []rbacv1.Role
 	for _, f := range files {
 		data, err = os.ReadFile(filepath.Join(dir, f.Name()))
 		testbed.Must(t, err)
-		var o metav1.PartialObjectMetadata
+		var o rbacv1.Role
 		testbed.Must(t, yaml.Unmarshal(data, &o))
-		collection := "/apis/" + o.APIVersion
-		if o.APIVersion == "v1" {
-			collection = "/api/v1"
+		if len(o.Rules) > 0 {
+			roles = append(roles, o)
 		}
-		if o.Namespace != "" {
-			collection += "/namespaces/" + o.Namespace
-		}
-		collection += "/" + strings.ToLower(o.Kind) + "s"
+		collection := collectionOf(o.TypeMeta, o.Namespace)
 		testbed.Must(t, r.api.dryRun(collection, data))
 		testbed.Must(t, r.post(t, collection, string(data)))
 	}
@@ -102,6 +100,10 @@ func applyRewrapJob(t *testing.T, r *rewrapRig, flags ...string) rewrapJob {
 	if !slices.Equal(c.Command, []string{"/kms-gatewayctl"}) {
 		t.Fatalf("the Job runs %q", c.Command)
 	}
+	w := installedWorkload{namespace: job.Namespace, account: spec.ServiceAccountName, roles: roles}
+	for _, right := range w.rights() {
+		r.awaitRight(t, w, right, true)
+	}
 	var j rewrapJob
 	for _, arg := range c.Args {
 		j.args = append(j.args, moved(arg))
@@ -113,20 +115,10 @@ func applyRewrapJob(t *testing.T, r *rewrapRig, flags ...string) rewrapJob {
 	return j
 }
 
-// start runs the Job's command with no KUBERNETES_SERVICE_HOST, and a short wait.
+// start runs the Job's command with no KUBERNETES_SERVICE_HOST.
 func (j rewrapJob) start(t *testing.T, more ...string) *testbed.Process {
 	return testbed.Start(t, testbed.Binary(t, "kms-gatewayctl"),
-		slices.Concat(j.args, []string{"--wait=10ms", "--output=json"}, more), nil)
-}
-
-// awaitRights waits for the authorizer to see the binding.
-func (j rewrapJob) awaitRights(t *testing.T, namespace string) {
-	t.Helper()
-	testbed.Eventually(t, "the Job may list", func() error {
-		_, listErr := j.account.Secrets(namespace).List(t.Context(), metav1.ListOptions{})
-		_, metricsErr := j.account.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
-		return errors.Join(listErr, metricsErr)
-	})
+		slices.Concat(j.args, []string{"--output=json"}, more), nil)
 }
 
 func TestRewrapJobHasTheLeastRights(t *testing.T) {
@@ -135,27 +127,28 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 	policy := testbed.WriteFile(t, "policy.yaml",
 		[]byte("apiVersion: audit.k8s.io/v1\nkind: Policy\n"+
 			"rules: [{level: Request, userGroups: ['system:serviceaccounts']}]"))
-	r := startRewrapRig(t, "v2", "secrets", "--authorization-mode=RBAC", "--audit-log-path="+log,
-		"--audit-policy-file="+policy)
+	r := startAgentRig(t, "secrets, deployments.apps", "--audit-log-path="+log, "--audit-policy-file="+policy)
+	r.addRestrictedNamespace(t)
+	agent, _ := r.install(t, "--namespace=reports", "--config", r.node.ConfigFile())
 	r.fill(t, "shop", 3)
 	r.fill(t, "other", 2)
 	_, err := r.api.core.Namespaces().Patch(t.Context(), "shop", types.MergePatchType,
 		[]byte(`{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`), metav1.PatchOptions{})
 	testbed.Must(t, err)
 
-	limited := applyRewrapJob(t, r, "--namespace=shop", "--force")
-	limited.awaitRights(t, "shop")
-	wantRewrap(t, limited.start(t), 0, rewrap.Count{Written: 3}, "Waiting 10ms", "No gateway was checked")
-	seeing := limited.start(t, "--socket="+r.socket)
-	wantRewrap(t, seeing, 0, rewrap.Count{Written: 3})
-	if strings.Contains(seeing.Output(), "NOT CHECKED") {
-		t.Errorf("the Job lacks a right for its checks: %s", seeing.Output())
-	}
+	limited := applyRewrapJob(t, r, "--namespace=shop", "--force", "--reports-namespace=reports")
+	const secrets = "--resource=secrets"
+	wantRewrap(t, limited.start(t, secrets), 1, rewrap.Count{}, "no agent reports")
+	agent.start(t)
+	runCtl(t, nil, 0, "cluster", "wait", "--for=converged", "--config", r.node.ConfigFile(),
+		"--kubeconfig", r.api.kubeconfig(), "--namespace=reports", fmt.Sprint("--timeout=", testbed.Patience))
+	wantRewrap(t, limited.start(t, secrets), 0, rewrap.Count{Written: 3})
+	// It was not told of all that is encrypted, and does not pass over the rest.
+	wantRewrap(t, limited.start(t), 1, rewrap.Count{Written: 3}, "list and patch on deployments.apps")
 	wantRewrap(t, limited.start(t, "--namespace=other"), 1, rewrap.Count{}, "forbidden", "list and patch on secrets")
 	wantRewrap(t, limited.start(t, "--namespace="), 1, rewrap.Count{}, "forbidden")
 
-	wide := applyRewrapJob(t, r, "--resource=secrets,deployments.apps")
-	wide.awaitRights(t, "")
+	wide := applyRewrapJob(t, r, "--encryption-config", r.encryptionFile(), "--reports-namespace=reports")
 	wantRewrap(t, wide.start(t), 0, rewrap.Count{Unchanged: 5})
 	wantRewrap(t, wide.start(t, "--force"), 0, rewrap.Count{Written: 5})
 
@@ -165,7 +158,7 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 		testbed.Must(t, err)
 		for line := range bytes.Lines(text) {
 			var e auditv1.Event
-			if json.Unmarshal(line, &e) == nil && e.ObjectRef != nil &&
+			if json.Unmarshal(line, &e) == nil && e.ObjectRef != nil && e.ObjectRef.Resource == "secrets" &&
 				strings.HasPrefix(e.UserAgent, "kms-gatewayctl-rewrap/") {
 				seen[e.User.Username+" "+e.Verb] = true
 			}
@@ -195,15 +188,6 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 		}
 	}
 
-	// list and patch are enough to run, and the run says what it then cannot see.
-	testbed.Must(t, r.api.core.RESTClient().Delete().AbsPath(
-		"/apis/rbac.authorization.k8s.io/v1/clusterroles", "kms-gateway-rewrap:shop").Do(t.Context()).Error())
-	testbed.Eventually(t, "the metrics are closed", func() error {
-		_, err := limited.account.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
-		return testbed.Mentions(fmt.Sprint(apierrors.ReasonForError(err)), "Forbidden")
-	})
-	wantRewrap(t, limited.start(t), 0, rewrap.Count{Written: 3}, "NOT CHECKED", "/metrics are closed")
-
 	// A run without patch stops at its first object.
 	testbed.Must(t, r.api.core.RESTClient().Patch(types.JSONPatchType).
 		AbsPath("/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/kms-gateway-rewrap").
@@ -216,5 +200,6 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 		}
 		return nil
 	})
-	wantRewrap(t, limited.start(t), 1, rewrap.Count{Failed: 1}, "stopped", "list and patch on secrets")
+	wantRewrap(t, limited.start(t, secrets, "--workers=1", "--page-size=1"), 1, rewrap.Count{Failed: 1},
+		"list and patch on secrets")
 }

@@ -76,17 +76,24 @@ func manifestsCommand() *cobra.Command {
 		"sidecar: managed policy for kOps to attach instead of an inline one; repeat for several")
 	f.StringVar(&o.Kube2IAMRole, "kube2iam-role", "", "sidecar: role for kube2iam to provide, instead of IRSA")
 	f.StringSliceVar(&o.Resources, "resource", nil,
-		"rewrap-job, agent: resource to rewrap; repeat for several (default secrets)")
-	f.BoolVar(&o.Force, "force", false, "rewrap-job: also write objects that are not stale, as KMS v1 needs")
+		"rewrap-job, agent: resource or wildcard to rewrap; repeat for several "+
+			"(default: those of --encryption-config, or secrets)")
+	f.StringVar(&o.ReportsNamespace, "reports-namespace", "",
+		"rewrap-job: the namespace of the agents' reports (default kms-gateway)")
+	f.BoolVar(&o.Force, "force", false, "rewrap-job: also write objects that are not stale")
 	f.StringVar(&o.Server, "server", "",
 		"rewrap-job, agent: the API server's URL, put in a kubeconfig so that KUBERNETES_SERVICE_HOST is not needed")
 	f.StringVar(&o.Socket, "socket", "",
 		"agent: the gateway's socket (default: that of --config or --encryption-config, or the usual one)")
 	f.StringVar(&o.NodeServer, "node-server", "",
 		"agent: the URL of each node's own API server (default https://127.0.0.1:6443)")
+	f.StringVar(&o.NodeEncryptionConfig, "node-encryption-config", "",
+		"agent: the EncryptionConfiguration's path on each node (default: --encryption-config if that is under "+
+			"/etc, /srv or /var/lib, or else /etc/kubernetes/encryption/config.yaml)")
 	f.BoolVar(&o.Rewrap, "rewrap", false, `agent: add the rewrapper, which runs "rewrap --watch"`)
 	f.StringVar(&o.Settle, "settle", "", "agent: how long the cluster must be converged before a rewrap (default 3m)")
-	f.IntVar(&o.APIServers, "api-servers", 0, "agent: the number of API servers, where they hold no identity Leases")
+	f.IntVar(&o.APIServers, "api-servers", 0,
+		"rewrap-job, agent: the number of API servers, where they hold no identity Leases")
 	return cmd
 }
 

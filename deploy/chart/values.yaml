@@ -8,6 +8,8 @@ namespace: kms-gateway
 createNamespace: true
 # The gateway's socket on each control-plane node: a path, or @name.
 socket: /var/run/kmsplugin/socket.sock
+# The file that the API server reads, on each control-plane node. The agent mounts its directory.
+encryptionConfig: /etc/kubernetes/encryption/config.yaml
 # Each node's own API server. Under kOps the port is 443.
 nodeServer: https://127.0.0.1:6443
 # The cluster's URL, where pods get no KUBERNETES_SERVICE_HOST.
@@ -15,7 +17,7 @@ server: ""
 
 rewrap:
   enabled: false
-  # What the kms provider writes, named as in the EncryptionConfiguration, with no wildcard.
+  # All that the gateway writes, named as in the EncryptionConfiguration, such as '*.*'. The rights follow this.
   resources: [secrets]
   # How long the cluster must have been converged, such as 5m. If empty, the program's default.
   settle: ""

@@ -1,17 +1,23 @@
 {{- $name := "kms-gateway-agent" }}
 {{- $namespace := .Values.namespace }}
 {{- $socketIsFile := hasPrefix "/" .Values.socket }}
+{{- /* An upgrade with --reuse-values may lack this value. */}}
+{{- $file := or .Values.encryptionConfig "/etc/kubernetes/encryption/config.yaml" }}
 {{- template "kms-gateway.account" dict "name" $name "namespace" $namespace }}
 
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" $namespace }}
 rules:
   # A report is named after its node, so no names can be listed here.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, list, delete]}
+
+{{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" "kube-system" }}
+rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" "" }}
 rules:
   - {nonResourceURLs: [/metrics], verbs: [get]}
+  - {nonResourceURLs: [/readyz], verbs: [get]}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -49,6 +55,7 @@ spec:
             - {{ template "kms-gateway.arg" print "--socket=" .Values.socket }}
             - {{ template "kms-gateway.arg" print "--namespace=" $namespace }}
             - {{ template "kms-gateway.arg" print "--node-server=" .Values.nodeServer }}
+            - {{ template "kms-gateway.arg" print "--encryption-config=/host" $file }}
             {{- if .Values.server }}
             - --kubeconfig=/etc/kms-gateway-kubeconfig/kubeconfig
             {{- end }}
@@ -64,6 +71,7 @@ spec:
             capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
+            - {name: encryption, mountPath: {{ print "/host" (dir $file) | toJson }}, readOnly: true}
             {{- if $socketIsFile }}
             - {name: socket, mountPath: {{ dir .Values.socket | toJson }}, readOnly: true}
             {{- end }}
@@ -71,6 +79,8 @@ spec:
             - {name: kubeconfig, mountPath: /etc/kms-gateway-kubeconfig, readOnly: true}
             {{- end }}
       volumes:
+        # A mount of the file itself would not follow a rename. If it is absent, the agent starts and says so.
+        - {name: encryption, hostPath: {path: {{ dir $file | toJson }}, type: DirectoryOrCreate}}
         {{- if $socketIsFile }}
         - {name: socket, hostPath: {path: {{ dir .Values.socket | toJson }}, type: Directory}}
         {{- end }}

@@ -1,7 +1,6 @@
 {{- if .Values.rewrap.enabled }}
 {{- $name := "kms-gateway-rewrapper" }}
 {{- $namespace := .Values.namespace }}
-{{- $canary := "kms-gateway-rewrap-check" }}
 {{- template "kms-gateway.account" dict "name" $name "namespace" $namespace }}
 
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" $namespace }}
@@ -12,29 +11,27 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rewrap-leader], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rewrap-record], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if not (has "secrets" .Values.rewrap.resources) }}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $canary }}], verbs: [patch]}
-  {{- end }}
 
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" "kube-system" }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 
+{{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" "default" }}
+rules:
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [get]}
+
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" "" }}
 rules:
-  - {nonResourceURLs: [/metrics], verbs: [get]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
   {{- range .Values.rewrap.resources }}
-  - apiGroups: [{{ regexReplaceAll `^[^.]*\.?` . "" | toJson }}]
-    resources: [{{ regexReplaceAll `\..*` . "" | toJson }}]
-    verbs: [list, patch]
+  {{- $group := regexReplaceAll `^[^.]*\.?` . "" }}
+  - {apiGroups: [{{ toJson $group }}], resources: [{{ regexReplaceAll `\..*` . "" | toJson }}], verbs: [list, patch]}
+  {{- if eq $group "*" "rbac.authorization.k8s.io" }}
+  # Without these, RBAC refuses a forced write of a role or a binding.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [bind, escalate]}
   {{- end }}
----
-# The rewrapper writes an annotation here, to see which provider is first. An upgrade leaves that alone.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ $canary }}
-  namespace: {{ toJson $namespace }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -5,13 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
-	"k8s.io/apiserver/pkg/storage/value"
-
 	"github.com/kmsgateway/kms-gateway/internal/operator/install"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
-	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
 const (
@@ -29,18 +24,18 @@ func TestAgentFollowsTheEncryptionConfiguration(t *testing.T) {
 	files := generate(t, "agent", plan.Options{Rewrap: true, EncryptionConfigFile: encryption(t,
 		entry("events", plainProvider)+entry("pods", localProvider)+
 			entry("secrets, events, widgets.example.com", gatewayProvider)+entry("'*.*'", plainProvider))})
-	mentions(t, files["agent-07-daemonset.yaml"], `"--socket=/run/kms/s"`, `"path":"/run/kms"`)
-	mentions(t, files["agent-16-deployment.yaml"],
+	mentions(t, files["agent-09-daemonset.yaml"], `"--socket=/run/kms/s"`, `"path":"/run/kms"`)
+	mentions(t, files["agent-19-deployment.yaml"],
 		`"--namespace=kms-gateway","--resource=secrets","--resource=widgets.example.com"]`)
-	mentions(t, files["agent-14-clusterrole.yaml"], `{"apiGroups":["example.com"],"resources":["widgets"]`)
+	mentions(t, files["agent-18-clusterrole.yaml"], `{"apiGroups":["example.com"],"resources":["widgets"]`)
 }
 
 func TestAgentValuesStayText(t *testing.T) {
 	t.Parallel()
 	files := generate(t, "agent", plan.Options{Namespace: "010", Socket: `/run/a", {{ b }} #/$(C)`})
-	mentions(t, files["agent-07-daemonset.yaml"], `"--socket=/run/a\", {{ b }} #/$$(C)"`, `"namespace":"010"`,
+	mentions(t, files["agent-09-daemonset.yaml"], `"--socket=/run/a\", {{ b }} #/$$(C)"`, `"namespace":"010"`,
 		`"path":"/run/a\", {{ b }} #"`)
-	if len(files) != 7 {
+	if len(files) != 9 {
 		t.Errorf("with no --rewrap there are %d files", len(files))
 	}
 }
@@ -53,24 +48,22 @@ func TestRewrapJobToleratesTheControlPlane(t *testing.T) {
 
 func TestAgentRefusals(t *testing.T) {
 	t.Parallel()
-	wild := encryption(t, entry("'*.*'", gatewayProvider))
 	readFirst := encryption(t, entry("secrets", plainProvider, gatewayProvider))
 	twoSockets := encryption(t, entry("secrets", gatewayProvider, "{kms: {name: o, endpoint: 'unix:///run/o/s'}}"))
 	for word, o := range map[string]plan.Options{
-		`wildcard "*.*"`:     {Rewrap: true, EncryptionConfigFile: wild},
-		"Leases under a kms": {Rewrap: true, EncryptionConfigFile: wild, Resources: []string{"secrets"}},
-		"nothing to rewrap":  {Rewrap: true, EncryptionConfigFile: readFirst},
-		"give --socket":      {EncryptionConfigFile: twoSockets},
-		"no wildcards":       {Rewrap: true, Resources: []string{"*"}},
-		"add --rewrap":       {Settle: "1m"},
-		"a duration":         {Rewrap: true, Settle: "3"},
-		"0 or more":          {Rewrap: true, APIServers: -1},
-		"is shared":          {Namespace: "kube-system"},
-		"--node-server must": {NodeServer: "127.0.0.1:443"},
-		"absolute path":      {Socket: "run/kms@/s"},
-		"control character":  {Socket: "/run/a\nb/s"},
-		"a directory of its": {Socket: "/s"},
-		"no gateway":         {Key: key},
+		"--node-encryption-config": {NodeEncryptionConfig: "config.yaml"},
+		"nothing to rewrap":        {Rewrap: true, EncryptionConfigFile: readFirst},
+		"give --socket":            {EncryptionConfigFile: twoSockets},
+		"or a wildcard":            {Rewrap: true, Resources: []string{"*"}},
+		"add --rewrap":             {Settle: "1m"},
+		"a duration":               {Rewrap: true, Settle: "3"},
+		"0 or more":                {Rewrap: true, APIServers: -1},
+		"is shared":                {Namespace: "kube-system"},
+		"--node-server must":       {NodeServer: "127.0.0.1:443"},
+		"absolute path":            {Socket: "run/kms@/s"},
+		"control character":        {Socket: "/run/a\nb/s"},
+		"a directory of its":       {Socket: "/s"},
+		"no gateway":               {Key: key},
 	} {
 		o.Image = "i"
 		_, err := install.Generate("agent", o)
@@ -80,46 +73,34 @@ func TestAgentRefusals(t *testing.T) {
 	}
 }
 
-// leaseTransformer is what kube-apiserver would store Leases with.
-func leaseTransformer(t *testing.T, path string) value.Transformer {
-	t.Helper()
-	loaded, err := encryptionconfig.LoadEncryptionConfig(t.Context(), path, false, "")
-	testbed.Must(t, err)
-	return encryptionconfig.StaticTransformers(loaded.Transformers).
-		TransformerForResource(schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"})
+func TestAgentMountsTheDirectoryOfTheNodesFile(t *testing.T) {
+	t.Parallel()
+	for dir, o := range map[string]plan.Options{
+		"/etc/kubernetes/encryption": {EncryptionConfigFile: encryption(t, entry("secrets", gatewayProvider))},
+		"/srv/k":                     {NodeEncryptionConfig: "/srv/k/config.yaml"},
+	} {
+		mentions(t, generate(t, "agent", o)["agent-09-daemonset.yaml"],
+			`"--encryption-config=/host`+dir+`/config.yaml"`, `"mountPath":"/host`+dir+`"`, `"path":"`+dir+`"`)
+	}
 }
 
-func TestEachLeaseStepReadsWhatItsNeighboursWrite(t *testing.T) {
+func TestRightsFollowWildcards(t *testing.T) {
 	t.Parallel()
-	for _, resources := range []string{"'*.*'", "'*.coordination.k8s.io'", "secrets, leases.coordination.k8s.io"} {
-		present := encryption(t, entry(resources, localProvider))
-		files := generate(t, "agent", plan.Options{EncryptionConfigFile: present})
-		last := file(t, string(files["encryption-config-2-write.yaml"]))
-		steps := []value.Transformer{
-			leaseTransformer(t, present),
-			leaseTransformer(t, file(t, string(files["encryption-config-1-read.yaml"]))),
-			leaseTransformer(t, last),
+	o := plan.Options{EncryptionConfigFile: encryption(t, entry("leases.coordination.k8s.io", plainProvider)+
+		entry("'*.apps'", localProvider)+entry("'*.'", gatewayProvider)+
+		entry("'*.*'", strings.Replace(gatewayProvider, "name: g", "name: h", 1)))}
+	job := generate(t, "rewrap-job", o)
+	o.Rewrap = true
+	agent := generate(t, "agent", o)
+	for _, role := range [][]byte{job["rewrap-2-role.yaml"], agent["agent-18-clusterrole.yaml"]} {
+		mentions(t, role, `{"apiGroups":[""],"resources":["*"],"verbs":["list","patch"]}`,
+			`{"apiGroups":["*"],"resources":["*"],"verbs":["list","patch"]}`, "escalate")
+		if strings.Contains(string(role), "apps") || strings.Contains(string(role), "leases") {
+			t.Errorf("a rule names what the gateway does not write: %s", role)
 		}
-		for i, writer := range steps {
-			stored, err := writer.TransformToStorage(t.Context(), []byte("lease"), value.DefaultContext{})
-			testbed.Must(t, err)
-			if (string(stored) == "lease") != (i == 2) {
-				t.Errorf("%s: step %d stores %q", resources, i, stored)
-			}
-			for _, reader := range steps[max(i-1, 0):] {
-				read, _, err := reader.TransformFromStorage(t.Context(), stored, value.DefaultContext{})
-				if err != nil || string(read) != "lease" {
-					t.Errorf("%s: what step %d wrote reads as %q, %v", resources, i, read, err)
-				}
-			}
-		}
-		if generate(t, "agent", plan.Options{EncryptionConfigFile: last})["encryption-config-1-read.yaml"] != nil {
-			t.Errorf("%s: the rule is added twice", resources)
-		}
-		out, err := install.Generate("agent", plan.Options{Image: "i", EncryptionConfigFile: present})
-		testbed.Must(t, err)
-		if !out.Files[0].Secret || !out.Files[1].Secret {
-			t.Errorf("%s: a step with keys is not marked", resources)
-		}
+	}
+	mentions(t, agent["agent-19-deployment.yaml"], `"--namespace=kms-gateway","--resource=*.","--resource=*.*"]`)
+	if strings.Contains(string(job["rewrap-5-job.yaml"]), "--resource") {
+		t.Error("the Job is narrowed, so it would pass over what is encrypted later")
 	}
 }

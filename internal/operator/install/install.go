@@ -36,8 +36,8 @@ func all() []target {
 		{"systemd", targets.Systemd, "key-cache"},
 		{"sidecar", targets.Sidecar, "key-cache role-arn namespace policy-arn kube2iam-role"},
 		{"iam", targets.IAM, "role-arn"},
-		{rewrapJob, targets.RewrapJob, "namespace resource force server"},
-		{agent, targets.Agent, "namespace resource server socket node-server rewrap settle api-servers"},
+		{rewrapJob, targets.RewrapJob, "namespace resource force server reports-namespace api-servers"},
+		{agent, targets.Agent, "namespace resource server socket node-server node-encryption-config rewrap settle api-servers"},
 	}
 }
 
@@ -62,9 +62,9 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 		return plan.Output{}, fmt.Errorf("there is no target %q; choose from %s", name, strings.Join(Targets(), ", "))
 	}
 	t := all()[i]
-	if name == rewrapJob && (describesGateway(o) || o.ConfigFile != "" || o.EncryptionConfigFile != "") {
+	if name == rewrapJob && (describesGateway(o) || o.ConfigFile != "") {
 		return plan.Output{}, errors.New("the rewrap-job target takes only --image, --namespace, --resource, " +
-			"--server and, for KMS v1, --force; remove the other flags")
+			"--encryption-config, --reports-namespace, --api-servers, --server and --force; remove the other flags")
 	}
 	if name == agent && describesGateway(o) {
 		return plan.Output{}, errors.New("the agent target installs no gateway; remove --key, --encryption-context, " +
@@ -92,6 +92,8 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 		{"server", o.Server != ""},
 		{"socket", o.Socket != ""},
 		{"node-server", o.NodeServer != ""},
+		{"node-encryption-config", o.NodeEncryptionConfig != ""},
+		{"reports-namespace", o.ReportsNamespace != ""},
 		{"rewrap", o.Rewrap},
 		{"settle", o.Settle != ""},
 		{"api-servers", o.APIServers != 0},

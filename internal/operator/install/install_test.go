@@ -230,7 +230,7 @@ func TestRewrapJobRights(t *testing.T) {
 	files := generate(t, "rewrap-job", plan.Options{})
 	mentions(t, files["rewrap-2-role.yaml"], `"kind":"ClusterRole","metadata":{"name":"kms-gateway-rewrap"}`,
 		`"rules":[{"apiGroups":[""],"resources":["secrets"],"verbs":["list","patch"]}]`)
-	if len(files) != 7 || strings.Contains(string(files["rewrap-5-job.yaml"]), "kubeconfig") {
+	if len(files) != 12 || strings.Contains(string(files["rewrap-5-job.yaml"]), "kubeconfig") {
 		t.Errorf("with no --server there are %d files, and the Job is %s", len(files), files["rewrap-5-job.yaml"])
 	}
 	files = generate(t, "rewrap-job", plan.Options{Namespace: "010", Resources: []string{"widgets.example.com"}})
@@ -313,7 +313,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		{"iam", "does not apply", plan.Options{Key: key, Force: true}},
 		{"rewrap-job", "--image", plan.Options{}},
 		{"rewrap-job", "takes only", plan.Options{Image: "i", KMSVersion: "v1"}},
-		{"rewrap-job", "no wildcards", plan.Options{Image: "i", Resources: []string{"*"}}},
+		{"rewrap-job", "or a wildcard", plan.Options{Image: "i", Resources: []string{"*"}}},
 		{"rewrap-job", "--resource", plan.Options{Image: "i", Resources: []string{"pods/exec"}}},
 		{"rewrap-job", "--namespace", plan.Options{Image: "i", Namespace: "$(A)"}},
 		{"rewrap-job", "https URL", plan.Options{Image: "i", Server: "http://h"}},

@@ -86,8 +86,7 @@ func TestClusterFaults(t *testing.T) {
 			edits:  "[{kms|[{aescbc: {keys: [{name: a, secret: HIDDENHIDDENHIDDENHIDDENHIDDENHI}]}}, {kms",
 			faults: "warn provider-order",
 		},
-		{name: "all encrypted", edits: "[secrets]|['*.*']", faults: "warn leases", word: "identity rule"},
-		{name: "Leases by name", edits: "[secrets]|[secrets, leases.coordination.k8s.io]", faults: "warn leases"},
+		{name: "all encrypted", edits: "[secrets]|['*.*']"},
 		{name: "all but Leases", edits: "[secrets]|['*.*']|[events]|[leases.coordination.k8s.io]"},
 		{
 			name:   "masked",

@@ -42,17 +42,6 @@ func (c *cluster) checkEncryption() {
 	for _, r := range c.encryption.Resources {
 		c.checkOrder(r)
 	}
-	c.checkLeases()
-}
-
-// checkLeases asks that the agents' reports need no key, since they tell of trouble with keys.
-func (c *cluster) checkLeases() {
-	if _, encrypts := encryptionfile.EncryptsLeases(c.encryption); encrypts {
-		c.warn("leases", encryptionfile.Leases,
-			"they are encrypted, so a node that lacks a key cannot read the agents' reports, or say so in its own",
-			`if you run the agent, give them an earlier identity rule that still reads those that are stored; `+
-				`"kms-gatewayctl manifests agent --encryption-config" writes it, or says how`)
-	}
 }
 
 // checkStart passes on the verdict of the API server's own loader.

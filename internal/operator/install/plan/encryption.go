@@ -18,6 +18,11 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/resources"
 )
 
+// ReadEncryption reads a file that the API server accepts. With no name, it returns one with no entries.
+func ReadEncryption(name string) (*apiv1.EncryptionConfiguration, error) {
+	return readEncryption(name, Layout{})
+}
+
 func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {
 	c = &apiv1.EncryptionConfiguration{}
 	if name != "" {

@@ -44,15 +44,19 @@ type Options struct {
 	// Kube2IAMRole is the role that kube2iam gives a sidecar, in place of IRSA.
 	Kube2IAMRole string
 
-	// Resources are what a rewrap Job or the rewrapper rewrites: by default, secrets.
+	// Resources are what a rewrap Job or the rewrapper rewrites: by default, what the file encrypts.
 	Resources []string
-	// Force has the Job write objects that are not stale, as KMS v1 needs.
+	// ReportsNamespace is where the Job finds the agents' reports.
+	ReportsNamespace string
+	// Force has the Job write objects that are not stale.
 	Force bool
 	// Server is the API server's URL, for a pod that gets no KUBERNETES_SERVICE_HOST.
 	Server string
 
 	// Socket is the gateway's, and NodeServer the URL of a node's own API server, for the agent.
 	Socket, NodeServer string
+	// NodeEncryptionConfig is the path of the EncryptionConfiguration on each node.
+	NodeEncryptionConfig string
 	// Rewrap adds the rewrapper to the agent.
 	Rewrap bool
 	// Settle is a duration, such as "3m". It and APIServers are the rewrapper's flags.

@@ -33,14 +33,8 @@ func Agent(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	out, err := plan.LeaseSteps(present)
-	if err != nil {
-		return plan.Output{}, fmt.Errorf("--encryption-config: %w", err)
-	}
 	objects, err := renderChart(chart, values)
-	out.Files = append(out.Files, objects...)
-	out.Notes = append(out.Notes, agentNotes(o, values)...)
-	return out, err
+	return plan.Output{Files: objects, Notes: agentNotes(o, values)}, err
 }
 
 func checkAgent(o plan.Options) error {
@@ -50,8 +44,6 @@ func checkAgent(o plan.Options) error {
 		return errors.New("--resource, --settle and --api-servers are for the rewrapper; add --rewrap")
 	case settleErr != nil || settle < 0:
 		return fmt.Errorf("--settle %q must be a duration, such as 3m", o.Settle)
-	case o.APIServers < 0:
-		return errors.New("--api-servers must be 0 or more")
 	case o.Namespace == metav1.NamespaceDefault || strings.HasPrefix(o.Namespace, "kube-"):
 		return fmt.Errorf("--namespace %q is shared, and the agent may write every Lease in its namespace; "+
 			"give it one of its own", o.Namespace)
@@ -67,18 +59,37 @@ func agentValues(chart fs.FS, o plan.Options, present *apiv1.EncryptionConfigura
 	v.Image, v.Server = o.Image, o.Server
 	v.Namespace, v.NodeServer = cmp.Or(o.Namespace, v.Namespace), cmp.Or(o.NodeServer, v.NodeServer)
 	v.Rewrap.Enabled, v.Rewrap.Settle, v.Rewrap.APIServers = o.Rewrap, o.Settle, o.APIServers
-	switch {
-	case len(o.Resources) > 0:
-		v.Rewrap.Resources = slices.Compact(slices.Sorted(slices.Values(o.Resources)))
-	case o.Rewrap && o.EncryptionConfigFile != "":
-		v.Rewrap.Resources, err = resourcesToRewrap(present)
+	v.EncryptionConfig = path.Clean(cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), v.EncryptionConfig))
+	if err := checkMounted("--node-encryption-config", v.EncryptionConfig); err != nil {
+		return v, err
+	}
+	if o.Rewrap {
+		v.Rewrap.Resources, err = resourcesToRewrap(o, present)
 		if err != nil {
-			return v, fmt.Errorf("--encryption-config: %w", err)
+			return v, err
 		}
 	}
 	socket, err := agentSocket(o, present)
 	v.Socket = cmp.Or(socket, v.Socket)
 	return v, err
+}
+
+// inPlace returns a file's path if that is where nodes keep such files, and "" for what must be a copy.
+func inPlace(file string) string {
+	for _, dir := range []string{"/etc/", "/srv/", "/var/lib/"} {
+		if strings.HasPrefix(file, dir) {
+			return file
+		}
+	}
+	return ""
+}
+
+// checkMounted checks a path whose directory the agent mounts.
+func checkMounted(what, file string) error {
+	if path.Dir(file) == "/" {
+		return fmt.Errorf("%s %q needs a directory of its own; move it into one", what, file)
+	}
+	return plan.CheckPath(what, file)
 }
 
 // agentSocket returns "" if nothing names a socket.
@@ -104,37 +115,32 @@ func agentSocket(o plan.Options, present *apiv1.EncryptionConfiguration) (string
 	case len(sockets) > 1:
 		return "", fmt.Errorf("the agent follows one socket, and there are %q; give --socket with the one that writes",
 			sockets)
-	case path.Dir(sockets[0]) == "/":
-		return "", fmt.Errorf("the socket %q needs a directory of its own, such as /var/run/kmsplugin", sockets[0])
-	}
-	if strings.HasPrefix(sockets[0], "@") {
+	case strings.HasPrefix(sockets[0], "@"):
 		return sockets[0], nil // The host's network holds it.
 	}
-	return sockets[0], plan.CheckPath("the socket", sockets[0])
+	return sockets[0], checkMounted("the socket", sockets[0])
 }
 
-// resourcesToRewrap lists what a kms provider writes. Leases are left to their own rule.
-func resourcesToRewrap(c *apiv1.EncryptionConfiguration) (names []string, err error) {
-	seen := map[string]bool{encryptionfile.Leases: true}
+// resourcesToRewrap returns those of --resource, or else the names and wildcards that a kms provider writes.
+func resourcesToRewrap(o plan.Options, c *apiv1.EncryptionConfiguration) (names []string, err error) {
+	if len(o.Resources) > 0 {
+		return slices.Compact(slices.Sorted(slices.Values(o.Resources))), nil
+	}
+	if o.EncryptionConfigFile == "" {
+		return []string{"secrets"}, nil
+	}
 	for _, entry := range c.Resources {
 		for _, name := range entry.Resources {
-			name = strings.TrimSuffix(name, ".")
-			if !seen[name] && entry.Providers[0].KMS != nil {
-				names = append(names, name)
+			if encryptionfile.Providers(c, name)[0].KMS != nil {
+				names = append(names, encryptionfile.Name(name))
 			}
-			seen[name] = true // The first entry that names a resource writes it.
-		}
-		wild := slices.IndexFunc(entry.Resources, func(name string) bool { return strings.HasPrefix(name, "*") })
-		if wild >= 0 && entry.Providers[0].KMS != nil {
-			return nil, fmt.Errorf("the rewrapper cannot follow the wildcard %q, since its rights go by name; "+
-				"give --resource for each resource to rewrap", entry.Resources[wild])
 		}
 	}
 	if len(names) == 0 {
-		return nil, errors.New("no resource has a kms provider first, so there is nothing to rewrap; " +
-			"give the file that writes through the gateway, or --resource")
+		return nil, errors.New("--encryption-config: no resource has a kms provider first, so there is nothing to " +
+			"rewrap; give the file that writes through the gateway, or --resource")
 	}
-	return slices.Sorted(slices.Values(names)), nil
+	return slices.Compact(slices.Sorted(slices.Values(names))), nil
 }
 
 func agentNotes(o plan.Options, v chartValues) (notes []string) {
@@ -142,14 +148,16 @@ func agentNotes(o plan.Options, v chartValues) (notes []string) {
 		notes = append(notes, "Each agent looks for its node's API server at "+v.NodeServer+". "+
 			"Under kOps, give --node-server https://127.0.0.1:443.")
 	}
+	if o.NodeEncryptionConfig == "" {
+		notes = append(notes, "Each agent reads its node's EncryptionConfiguration at "+v.EncryptionConfig+". "+
+			"If the API server reads another path, give --node-encryption-config.")
+	}
 	if plan.Crowded(path.Dir(v.Socket)) {
 		notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the socket is, "+
 			"and use any socket there. Prefer a directory of its own.", path.Dir(v.Socket)))
 	}
-	if o.EncryptionConfigFile == "" {
-		notes = append(notes, "Whether the cluster encrypts Leases, which hold the reports, was not checked. "+
-			"Give --encryption-config for that.")
-	}
+	notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the EncryptionConfiguration is.",
+		path.Dir(v.EncryptionConfig)))
 	if v.Rewrap.Enabled {
 		notes = append(notes, "The rewrapper covers only these, and can read and change them all: "+
 			strings.Join(v.Rewrap.Resources, ", ")+".")

@@ -18,13 +18,14 @@ import (
 
 // chartValues is the part of the chart's values.yaml that describes the workloads.
 type chartValues struct {
-	Image           string `json:"image"`
-	Namespace       string `json:"namespace"`
-	CreateNamespace bool   `json:"createNamespace"`
-	Socket          string `json:"socket"`
-	NodeServer      string `json:"nodeServer"`
-	Server          string `json:"server"`
-	Rewrap          struct {
+	Image            string `json:"image"`
+	Namespace        string `json:"namespace"`
+	CreateNamespace  bool   `json:"createNamespace"`
+	Socket           string `json:"socket"`
+	EncryptionConfig string `json:"encryptionConfig"`
+	NodeServer       string `json:"nodeServer"`
+	Server           string `json:"server"`
+	Rewrap           struct {
 		Enabled    bool     `json:"enabled"`
 		Resources  []string `json:"resources"`
 		Settle     string   `json:"settle"`
@@ -45,7 +46,6 @@ func defaultValues(chart fs.FS) (values chartValues, err error) {
 func helmFunctions() template.FuncMap {
 	return template.FuncMap{
 		"dir":       path.Dir,
-		"has":       func(item string, list []any) bool { return slices.Contains(list, any(item)) },
 		"hasPrefix": func(prefix, text string) bool { return strings.HasPrefix(text, prefix) },
 		"replace":   func(old, with, text string) string { return strings.ReplaceAll(text, old, with) },
 		"regexReplaceAll": func(pattern, text, with string) string {

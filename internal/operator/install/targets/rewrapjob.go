@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
@@ -31,11 +31,15 @@ const (
 
 // RewrapJob generates a Job that runs "kms-gatewayctl rewrap" with the least rights.
 func RewrapJob(o plan.Options) (plan.Output, error) {
-	o.Resources = slices.Compact(slices.Sorted(slices.Values(o.Resources)))
-	if len(o.Resources) == 0 {
-		o.Resources = []string{"secrets"}
-	}
 	if err := cmp.Or(plan.CheckImage(o.Image), checkRewrap(o)); err != nil {
+		return plan.Output{}, err
+	}
+	present, err := plan.ReadEncryption(o.EncryptionConfigFile)
+	if err != nil {
+		return plan.Output{}, fmt.Errorf("--encryption-config: %w", err)
+	}
+	resources, err := resourcesToRewrap(o, present)
+	if err != nil {
 		return plan.Output{}, err
 	}
 	meta := metav1.ObjectMeta{Name: rewrapName, Namespace: cmp.Or(o.Namespace, metav1.NamespaceSystem)}
@@ -43,7 +47,7 @@ func RewrapJob(o plan.Options) (plan.Output, error) {
 	b.add(plan.YAMLFile("rewrap-1-serviceaccount.yaml", "the Job's identity", corev1.ServiceAccount{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: meta,
 	}))
-	addRights(&b, o, meta)
+	addRights(&b, o, meta, resources)
 	if o.Server != "" {
 		addKubeconfig(&b, o.Server, meta)
 	}
@@ -52,8 +56,8 @@ func RewrapJob(o plan.Options) (plan.Output, error) {
 		Spec: batchv1.JobSpec{BackoffLimit: new(int32(3)), Template: corev1.PodTemplateSpec{Spec: rewrapPod(o)}},
 	}))
 	b.Notes = []string{
-		`The Job sees no gateway. ` +
-			`Before you apply it, "kms-gatewayctl status" must pass, with one key_id, on every control-plane node.`,
+		`The Job goes by the agents' reports, so install those first, with "manifests agent". ` +
+			"It may rewrap only these: " + strings.Join(resources, ", ") + ".",
 		fmt.Sprintf("The audit log names it system:serviceaccount:%s:%s. "+
 			"It can read what it rewraps, so delete these objects when it is done.", meta.Namespace, meta.Name),
 	}
@@ -62,13 +66,18 @@ func RewrapJob(o plan.Options) (plan.Output, error) {
 
 func checkRewrap(o plan.Options) error {
 	for _, name := range o.Resources {
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return fmt.Errorf("--resource %q must be one plural name with its group, "+
-				"such as secrets or widgets.example.com; there are no wildcards", name)
+		if name != "*." && name != "*.*" && len(validation.IsDNS1123Subdomain(strings.TrimPrefix(name, "*."))) > 0 {
+			return fmt.Errorf("--resource %q must be a plural name with its group, "+
+				"such as secrets or widgets.example.com, or a wildcard such as *.apps", name)
 		}
 	}
-	if o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0 {
-		return fmt.Errorf("--namespace %q is not a namespace's name", o.Namespace)
+	for flag, name := range map[string]string{"--namespace": o.Namespace, "--reports-namespace": o.ReportsNamespace} {
+		if name != "" && len(validation.IsDNS1123Label(name)) > 0 {
+			return fmt.Errorf("%s %q is not a namespace's name", flag, name)
+		}
+	}
+	if o.APIServers < 0 {
+		return errors.New("--api-servers must be 0 or more")
 	}
 	return checkServer("--server", o.Server)
 }
@@ -84,24 +93,43 @@ func checkServer(flag, server string) error {
 	return nil
 }
 
-// addRights grants list and patch.
-func addRights(b *bundle, o plan.Options, account metav1.ObjectMeta) {
-	meta := metav1.ObjectMeta{Name: account.Name, Namespace: o.Namespace}
-	role, binding := grant(account, meta, rewrapRules(o.Resources))
+// addRights lets the Job rewrap resources, expand wildcards, and judge the cluster as "cluster status" does.
+func addRights(b *bundle, o plan.Options, account metav1.ObjectMeta, resources []string) {
+	role, binding := grant(account, metav1.ObjectMeta{Name: account.Name, Namespace: o.Namespace},
+		rewrapRules(resources))
 	b.add(plan.YAMLFile("rewrap-2-role.yaml", "its rights", role))
 	b.add(plan.YAMLFile("rewrap-3-binding.yaml", "grants them", binding))
+	mayRead := func(what, namespace string, rules ...rbacv1.PolicyRule) {
+		name := account.Name + ":" + o.Namespace + ":" + what // Jobs of several scopes may coexist.
+		role, binding := grant(account, metav1.ObjectMeta{Name: name, Namespace: namespace}, rules)
+		b.add(plan.YAMLFile("rewrap-2-role-"+what+".yaml", "the right to read the "+what, role))
+		b.add(plan.YAMLFile("rewrap-3-binding-"+what+".yaml", "grants it", binding))
+	}
+	leases, endpoints := rule("leases.coordination.k8s.io", "list"), rule("endpoints", "get")
+	endpoints.ResourceNames = []string{"kubernetes"}
+	mayRead("reports", cmp.Or(o.ReportsNamespace, cluster.DefaultNamespace), leases)
+	mayRead("servers", metav1.NamespaceSystem, leases)
+	mayRead("endpoints", metav1.NamespaceDefault, endpoints)
+	mayRead("apis", "", rule("apiservices.apiregistration.k8s.io", "list"),
+		rule("customresourcedefinitions.apiextensions.k8s.io", "list"))
 }
 
 func rewrapRules(resources []string) (rules []rbacv1.PolicyRule) {
 	for _, name := range resources {
-		r := schema.ParseGroupResource(name)
-		rules = append(rules, rbacv1.PolicyRule{
-			APIGroups: []string{r.Group},
-			Resources: []string{r.Resource},
-			Verbs:     []string{"list", "patch"},
-		})
+		rules = append(rules, rule(name, "list", "patch"))
+		if name == "*.*" || strings.HasSuffix(name, "."+rbacv1.GroupName) {
+			// Without these, RBAC refuses a forced write of a role or a binding.
+			rules = append(rules, rule("roles."+rbacv1.GroupName, "bind", "escalate"),
+				rule("clusterroles."+rbacv1.GroupName, "bind", "escalate"))
+		}
 	}
 	return rules
+}
+
+// rule takes a name of the EncryptionConfiguration's, whose wildcards mean the same in RBAC.
+func rule(name string, verbs ...string) rbacv1.PolicyRule {
+	r := schema.ParseGroupResource(name)
+	return rbacv1.PolicyRule{APIGroups: []string{r.Group}, Resources: []string{r.Resource}, Verbs: verbs}
 }
 
 // grant returns a Role and its binding or, if meta has no namespace, their
@@ -161,11 +189,18 @@ func rewrapPod(o plan.Options) corev1.PodSpec {
 	volumes := []corev1.Volume{
 		{Name: "state", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 	}
+	// With no --resource it takes on all that is encrypted, and so fails where its rights fall short.
 	for _, name := range o.Resources {
 		c.Args = append(c.Args, "--resource="+name)
 	}
 	if o.Namespace != "" {
 		c.Args = append(c.Args, "--namespace="+o.Namespace)
+	}
+	if o.ReportsNamespace != "" {
+		c.Args = append(c.Args, "--reports-namespace="+o.ReportsNamespace)
+	}
+	if o.APIServers != 0 {
+		c.Args = append(c.Args, fmt.Sprint("--api-servers=", o.APIServers))
 	}
 	if o.Force {
 		c.Args = append(c.Args, "--force")
