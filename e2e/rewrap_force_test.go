@@ -88,7 +88,7 @@ func TestRewrapUnderKMSv1(t *testing.T) {
 	run := p.start(t, 2, "--resource=secrets")
 	edit("s0", "m0", `{"metadata":{"labels":{"l0":"between"}}}`)
 	run.finish(0, rewrap.Count{Written: 5})
-	if after := all(); !strings.Contains(after, `"l0":"between"`) || strings.Contains(after, "rewrap") {
+	if after := all(); !strings.Contains(after, `"l0":"between"`) || strings.Contains(after, rewrap.Program) {
 		t.Errorf("the change is lost, or a mark is left: %.2000s", after)
 	}
 

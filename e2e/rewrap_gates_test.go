@@ -90,22 +90,27 @@ func (r *rewrapRig) listAndPatchOnly(t *testing.T) string {
 
 func TestGateRewrapKeepsDataUnderTheGateway(t *testing.T) {
 	t.Parallel()
-	r := startRewrapRig(t, "v2", "secrets, configmaps", "--authorization-mode=RBAC")
+	const static = "{aescbc: {keys: [{name: k, secret: c2VjcmV0IGlzIHNlY3VyZSwgb3IgaXMgaXQ/Pz8/Pz8=}]}},"
+	r := prepareRewrapRig(t)
+	r.node.Restart(r.ring)
+	r.encryption = testbed.WriteFile(t, "encryption.yaml", nil)
+	putFirst := func(secrets, configMaps string) {
+		testbed.Must(t, os.WriteFile(r.encryption, fmt.Appendf(nil, `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+- {resources: [secrets], providers: [%[2]s {kms: {apiVersion: v2, name: first, endpoint: %[1]q}}]}
+- {resources: [configmaps], providers: [%[3]s {kms: {apiVersion: v2, name: second, endpoint: %[1]q}}]}`,
+			"unix://"+r.socket, secrets, configMaps), 0o600))
+	}
+	putFirst("", "")
+	r.api = startAPIServer(t, r.etcd, r.encryption, "--authorization-mode=RBAC")
 	r.fill(t, "shop", 10)
 	testbed.Must(t, r.post(t, "/api/v1/namespaces/shop/configmaps", "{metadata: {name: c}}"))
 	least := r.listAndPatchOnly(t)
-	kms := fmt.Sprintf("{kms: {apiVersion: v2, name: %s, endpoint: 'unix://%s'}}", testbed.ProviderName, r.socket)
-	const static = "{aescbc: {keys: [{name: k, secret: c2VjcmV0IGlzIHNlY3VyZSwgb3IgaXMgaXQ/Pz8/Pz8=}]}}"
-	write := func(secrets, configMaps string) {
-		testbed.Must(t, os.WriteFile(r.encryption, fmt.Appendf(nil,
-			"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: ["+
-				"{resources: [secrets], providers: [%s, %[3]s]}, {resources: [configmaps], providers: [%[2]s, %[3]s]}]",
-			secrets, configMaps, kms), 0o600))
-	}
 
 	t.Log("A new key moves all that the file encrypts")
 	keyID := r.rotate(t)
-	wantRewrap(t, r.onNode(t, least, "-n=shop"), 0, rewrap.Count{Written: 11}, "kms v2 gateway")
+	wantRewrap(t, r.onNode(t, least, "-n=shop"), 0, rewrap.Count{Written: 11}, "kms v2 second")
 	r.wantStored(t, "secrets/shop/", keyID)
 	r.wantStored(t, "configmaps/shop/", keyID)
 	wantRewrap(t, r.onNode(t, "--resource=services"), 1, rewrap.Count{}, "does not cover services")
@@ -121,7 +126,7 @@ func TestGateRewrapKeepsDataUnderTheGateway(t *testing.T) {
 	}
 
 	t.Log("A file that the API server has not read proves nothing")
-	write("{identity: {}}", static)
+	putFirst("{identity: {}},", static)
 	refuses("--allow-plaintext", "unknown", "restart kube-apiserver")
 
 	t.Log("Another provider is first")
@@ -241,7 +246,7 @@ func TestGateRewrapOfEverything(t *testing.T) {
 			t.Errorf("%s is not under the new key", key)
 		}
 	}
-	audit(0, "Verdict: yes")
+	audit(0)
 }
 
 // wantLaptopToNeedEverySlot runs rewrap where only an agent's reports can tell where objects land.

@@ -31,16 +31,18 @@ func TestRewrapRefusesBadInput(t *testing.T) {
 		{"--rate=NaN", "above 0", exitBadInput},
 		{"--page-size=0", "from 1 to", exitBadInput},
 		{"--wait=-1s", "--wait", exitBadInput},
-		{"--resource=*.*", "no wildcards", exitBadInput},
+		{"--workers=0", "from 1 to", exitBadInput},
+		{"--resource=*", "plural name", exitBadInput},
 		{"--resource=", "give a --resource", exitBadInput},
 		{"--namespace=../a", "--namespace", exitBadInput},
 		{"--context=absent", "absent", exitBadInput},
 		{"--kubeconfig=" + kubeconfig + "-absent", "no such file", exitBadInput},
 		{"--state=" + foreign, "left alone", exitBadInput},
 		{"--socket=" + testbed.SocketPath(t), "not started", exitFailed},
-		{"--force", "check the kubeconfig", exitFailed},
+		{"--encryption-config=" + kubeconfig + "-absent", "no such file", exitBadInput},
+		{"--force", "install the agents", exitFailed},
 	} {
-		_, problem := ctl(t, c.status, "rewrap", "--socket=", "--kubeconfig="+kubeconfig, c.flag)
+		_, problem := ctl(t, c.status, "rewrap", "--kubeconfig="+kubeconfig, c.flag)
 		wantText(t, problem, c.want)
 	}
 	if text, err := os.ReadFile(foreign); string(text) != `{"mine":1}` {
