@@ -19,8 +19,8 @@ import (
 type scene struct {
 	now time.Time
 	Objects
-	servers []APIServer
-	demand  Demand
+	Census
+	demand Demand
 	// b is the report that the cases change.
 	b *Report
 }
@@ -28,25 +28,43 @@ type scene struct {
 func newScene() *scene {
 	s := &scene{now: time.Unix(1e9, 0), demand: Demand{ConfigHash: "config"}}
 	s.Unusable = map[string]string{}
-	s.Record = Record{Resources: []string{"secrets"}, Complete: &Run{Epochs: Epochs{}, Resources: []string{"secrets"}}}
+	secrets := []string{"secrets"}
+	s.Record = Record{Version: Version, Resources: secrets, Complete: &Run{Resources: secrets}}
 	for _, node := range []string{"a", "b", "c"} {
-		s.servers = append(s.servers, APIServer{"apiserver-" + node, node})
-		s.Record.Complete.Epochs[node] = "epoch-" + node
+		s.Servers = append(s.Servers, APIServer{"apiserver-" + node, node, s.now})
 		s.Reports = append(s.Reports, Report{
-			Version: Version, Node: node, At: s.now, ValidSeconds: 90,
+			Version: Version, Node: node, Agent: node, At: s.now, ValidSeconds: 90,
 			Gateway: Gateway{
 				Release: "1", ConfigHash: "config", Phase: "serving", KeyID: "key", Epoch: "epoch-" + node,
 				Header: []byte(node),
 			},
-			Server: Server{API: "v2", HasKeyID: true, Hash: servermetrics.Hash("apiserver-" + node)},
-			Peers:  Peers{Opened: []string{HeaderID([]byte("a")), HeaderID([]byte("b")), HeaderID([]byte("c"))}},
+			Server: Server{
+				API: "v2", HasKeyID: true, Hash: servermetrics.Hash("apiserver-" + node),
+				Encryption: Encryption{Hash: "file", Writers: Writers{Secrets: gateways()}},
+			},
+			Peers: Peers{Opened: []string{HeaderID([]byte("a")), HeaderID([]byte("b")), HeaderID([]byte("c"))}},
 		})
 	}
-	s.b = &s.Reports[1]
+	s.b, s.Record.Complete.Epochs = &s.Reports[1], State{Nodes: s.Reports}.Epochs()
 	return s
 }
 
-func (s *scene) judge() Verdict { return Judge(s.now, s.Objects, s.servers, s.demand) }
+func gateways() Writer { return Writer{Kind: KMSv2, Name: "gateway", Ours: true, Reads: true} }
+
+func (s *scene) judge() State { return Judge(s.now, s.Objects, s.Census, s.demand) }
+
+// write gives a resource the same writer on every node.
+func (s *scene) write(resource string, w Writer) {
+	for _, r := range s.Reports {
+		r.Server.Encryption.Writers[resource] = w
+	}
+}
+
+func leaseOf(name, text string) coordinationv1.Lease {
+	return coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{textAnnotation: text}},
+	}
+}
 
 func headerOf(t *testing.T, keyID string) []byte {
 	slot := envelope.Slot{Type: "fake", Wrapped: backends.Wrapped{Key: backends.Key{Name: "k"}, Ciphertext: []byte{1}}}
@@ -65,13 +83,13 @@ func TestConvergence(t *testing.T) {
 	// Each key is the start of the first problem. One that starts with "ok" has none.
 	for want, change := range map[string]func(*scene){
 		"ok":                          func(*scene) {},
-		"ok, by a stated count":       func(s *scene) { s.servers, s.demand.APIServers = nil, 3 },
-		"ok, with a retired node":     func(s *scene) { s.servers, s.b.At = s.servers[:1], time.Time{} },
+		"ok, by a stated count":       func(s *scene) { s.Servers, s.demand.APIServers = nil, 3 },
+		"ok, with a retired node":     func(s *scene) { s.Servers, s.Reports[2].At = s.Servers[:2], time.Time{} },
 		"ok, with Leases in clear":    bypass("leases.coordination.k8s.io"),
 		"ok, with a former seed":      func(s *scene) { s.b.Gateway.SeedHeader = headerOf(t, "former") },
 		"ok, with unreadable data":    func(s *scene) { s.b.Gateway.Unreadable = []string{"foreign"} },
-		"no API server holds":         func(s *scene) { s.servers = nil },
-		"only 2 of the 3":             func(s *scene) { s.servers, s.demand.APIServers, s.b.At = nil, 3, time.Time{} },
+		"no API server holds":         func(s *scene) { s.Servers = nil },
+		"only 2 of the 3":             func(s *scene) { s.Servers, s.demand.APIServers, s.b.At = nil, 3, time.Time{} },
 		"only 3 of the 4":             func(s *scene) { s.demand.APIServers = 4 },
 		"node c: it has an API":       func(s *scene) { s.Reports = s.Reports[:2] },
 		"node b: its report is stale": func(s *scene) { s.b.At = s.now.Add(-91 * time.Second) },
@@ -79,8 +97,8 @@ func TestConvergence(t *testing.T) {
 		"node b: its report":          func(s *scene) { s.b.At, s.b.ValidSeconds = s.now.Add(-time.Hour), 1e6 },
 		"node b: its report cannot":   func(s *scene) { s.Unusable["report-b"] = "too large" },
 		"node b: its agent reads":     func(s *scene) { s.b.Server.Hash = servermetrics.Hash("apiserver-a") },
-		"node b: its agent cannot re": func(s *scene) { s.b.Server.MetricsError = "forbidden" },
-		"node b: its agent cannot se": func(s *scene) { s.b.Peers.Error = "forbidden" },
+		"node b: its API server's /m": func(s *scene) { s.b.Server.MetricsError = "forbidden" },
+		"node b: its agent cannot re": func(s *scene) { s.b.Peers.Error = "forbidden" },
 		"node b: its gateway does no": func(s *scene) { s.b.Gateway = Gateway{} },
 		"node b: its gateway is of":   func(s *scene) { s.b.Gateway.Phase = "" },
 		"node b: its gateway is degr": func(s *scene) { s.b.Gateway.Phase = "degraded" },
@@ -94,8 +112,25 @@ func TestConvergence(t *testing.T) {
 		"node b: its API server has":  func(s *scene) { s.b.Server.HasKeyID = false },
 		"node a: it has not opened":   func(s *scene) { s.b.Gateway.SeedHeader = headerOf(t, "key") },
 
-		"node b: its API server writes secrets through identity": bypass("secrets"),
-		"node b: its API server writes objects":                  bypass(""),
+		"the Service kubernetes has": func(s *scene) { s.Endpoints = 4 },
+		"node c: its API server hol": func(s *scene) { s.Servers = s.Servers[:2] },
+		"node b: its API server is":  func(s *scene) { s.b.Server.Unready = "500" },
+		"node b: what its API":       func(s *scene) { s.b.Server.Encryption.Unknown = "it has changed" },
+		"ok, with the Lease rule":    func(s *scene) { s.write("leases", Writer{Kind: Identity, Reads: true}) },
+
+		"node b: its API server has written secrets through identity": bypass("secrets"),
+		"node b: its API server has written objects":                  bypass(""),
+		"node a: its API server writes secrets through identity": func(s *scene) {
+			s.write(Secrets, Writer{Kind: Identity, Reads: true})
+		},
+		"node a: its API server writes configmaps through aescbc": func(s *scene) {
+			s.write("configmaps", Writer{Kind: "aescbc", Reads: true})
+		},
+		"node b: two API servers have this host name": func(s *scene) {
+			twin := *s.b
+			twin.Agent, twin.Server.Started, twin.Gateway.Epoch = "twin", 1, "twin"
+			s.Reports = append(s.Reports, twin.Named(s.Reports))
+		},
 		"node b: its gateway has the alarm stranded: put it back": func(s *scene) {
 			s.b.Gateway.Alarms = []Alarm{{Kind: "stranded", Message: "put it back"}}
 		},
@@ -123,9 +158,16 @@ func TestARewrapHoldsOnlyForItsEpochsAndResources(t *testing.T) {
 	}
 	for name, change := range map[string]func(*scene){
 		"a new epoch":    func(s *scene) { s.b.Gateway.Epoch = "next" },
-		"a node is gone": func(s *scene) { s.servers = s.servers[:2] },
-		"a new resource": func(s *scene) { s.Record.Resources = []string{"secrets", "configmaps"} },
-		"not confirmed":  func(s *scene) { s.Record.Latest, s.Record.Complete = s.Record.Complete, nil },
+		"a node is gone": func(s *scene) { s.Servers, s.Reports = s.Servers[:2], s.Reports[:2] },
+		"a new resource": func(s *scene) { s.write("configmaps", gateways()) },
+		"a wildcard":     func(s *scene) { s.write("*.*", gateways()) },
+		"a new file":     func(s *scene) { s.b.Server.Encryption.Changed = s.now },
+		"a moved alias": func(s *scene) {
+			for i := range s.Reports {
+				s.Reports[i].Gateway.AliasOf, s.Reports[i].Gateway.SeedKey = "new", "old"
+			}
+		},
+		"not confirmed": func(s *scene) { s.Record.Latest, s.Record.Complete = s.Record.Complete, nil },
 	} {
 		s := newScene()
 		change(s)
@@ -137,27 +179,22 @@ func TestARewrapHoldsOnlyForItsEpochsAndResources(t *testing.T) {
 
 func TestWhichLeasesAreUsable(t *testing.T) {
 	t.Parallel()
-	lease := func(name, text string) coordinationv1.Lease {
-		return coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{textAnnotation: text}},
-		}
-	}
 	huge, err := json.Marshal(Report{Version: Version, Node: "huge", Gateway: Gateway{Header: make([]byte, maxText)}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	// The first two are what version 1 stores.
 	o := parseObjects([]coordinationv1.Lease{
-		lease("report-a", `{"version":1,"node":"a","gateway":{"keyId":"k","epoch":"e","header":"AQ=="},"later":1}`),
-		lease(RecordName, `{"version":1,"complete":{"epochs":{"a":"e"},"resources":["secrets"]}}`),
-		lease(ReportName("Upper_Case"), `{"version":1,"node":"Upper_Case"}`),
-		lease("report-forged", `{"version":1,"node":"a"}`),
-		lease("report-later", `{"version":2,"node":"later"}`),
-		lease("report-junk", `{"version":1,"node":"junk","at":7}`),
-		lease("report-huge", string(huge)),
+		leaseOf("report-a", `{"version":1,"node":"a","gateway":{"keyId":"k","epoch":"e","header":"AQ=="},"later":1}`),
+		leaseOf(RecordName, `{"version":1,"complete":{"epochs":{"a":"e"},"resources":["secrets"]}}`),
+		leaseOf(ReportName("Upper_Case"), `{"version":1,"node":"Upper_Case"}`),
+		leaseOf("report-forged", `{"version":1,"node":"a"}`),
+		leaseOf("report-later", `{"version":2,"node":"later"}`),
+		leaseOf("report-junk", `{"version":1,"node":"junk","at":7}`),
+		leaseOf("report-huge", string(huge)),
 	})
 	if len(o.Reports) != 2 || len(o.Unusable) != 4 || o.Reports[0].Gateway.Header[0] != 1 ||
-		!o.Record.Complete.Covers(Epochs{"a": o.Reports[0].Gateway.Epoch}, []string{"secrets"}) {
+		!o.Record.Complete.IsOf(Epochs{"a": o.Reports[0].Gateway.Epoch}) {
 		t.Errorf("got %+v", o)
 	}
 }

@@ -1,15 +1,18 @@
 package autorewrap
 
 import (
+	"cmp"
 	"testing"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 )
 
-func converged(epoch string) cluster.Verdict {
+func converged(epoch string) cluster.State {
 	node := cluster.Report{Node: "a", Gateway: cluster.Gateway{Epoch: epoch}, Server: cluster.Server{API: "v2"}}
-	return cluster.Verdict{Converged: true, Nodes: []cluster.Report{node}, Rewrap: &cluster.Record{}}
+	node.Server.Encryption = cluster.Encryption{Hash: "file", Writers: cluster.Writers{"secrets": {Ours: true}}}
+	record := &cluster.Record{Resources: []string{"*.*"}}
+	return cluster.State{Converged: true, Nodes: []cluster.Report{node}, Rewrap: record}
 }
 
 func TestWhatEndsACalm(t *testing.T) {
@@ -17,11 +20,11 @@ func TestWhatEndsACalm(t *testing.T) {
 	failedEncrypt := converged("1")
 	failedEncrypt.Nodes[0].Server.EncryptFailures = 1
 	for name, tc := range map[string]struct {
-		between, last cluster.Verdict
+		between, last cluster.State
 		want          time.Duration
 	}{
 		"nothing":          {converged("1"), converged("1"), 20 * time.Second},
-		"a failed read":    {cluster.Verdict{}, converged("1"), 0},
+		"a failed read":    {cluster.State{}, converged("1"), 0},
 		"a new epoch":      {converged("2"), converged("2"), 10 * time.Second},
 		"a failed Encrypt": {failedEncrypt, failedEncrypt, 10 * time.Second},
 	} {
@@ -45,15 +48,16 @@ func TestAResumePointHoldsOnlyForTheSameWork(t *testing.T) {
 		"another resource": {"1", "v2", "configmaps", false},
 		"KMS v1 shows":     {"1", "v1", "secrets", false},
 	} {
-		stopped := nextRun(time.Unix(1, 0), converged("1"), []string{"secrets"}, false)
+		first, next := Term{Resources: []string{"secrets"}}, Term{Resources: []string{tc.resource}}
+		stopped := first.Next(time.Unix(1, 0), converged("1"), Work{}).Start
 		stopped.State, stopped.Continue = cluster.Stopped, "token"
 		v := converged(tc.epoch)
-		v.Rewrap.Latest, v.Nodes[0].Server.API = &stopped, tc.api
-		run := nextRun(time.Unix(2, 0), v, []string{tc.resource}, false)
+		v.Rewrap.Latest, v.Nodes[0].Server.API = stopped, tc.api
+		run := next.Next(time.Unix(2, 0), v, Work{}).Start
 		if (run.Continue != "") != tc.resumes || run.Forced != (tc.api == "v1") || run.State != cluster.Running {
 			t.Errorf("%s: %+v", name, run)
 		}
-		if stops := reasonToStop(stopped, v) != ""; stops != (tc.epoch != "1") {
+		if stops := first.Next(time.Unix(2, 0), v, Work{}).Ended != nil; stops != (tc.epoch != "1") {
 			t.Errorf("%s: stops is %t", name, stops)
 		}
 	}
@@ -61,29 +65,31 @@ func TestAResumePointHoldsOnlyForTheSameWork(t *testing.T) {
 
 func TestOnlyReportsMadeAfterARunConfirmIt(t *testing.T) {
 	t.Parallel()
-	seen, v := newReports{}, converged("1")
+	term, v := Term{}, converged("1")
+	term.Next(time.Unix(1, 0), v, Work{})
 	for i, second := range []int64{1, 1, 2, 2, 3} {
-		v.Nodes[0].At = time.Unix(second, 0)
-		if got := seen.note(v); got != (second == 3) {
+		v.Nodes[0].Server.SeenAt = time.Unix(second, 0)
+		step := term.Next(time.Unix(2, 0), v, Work{Ended: true})
+		if got := step.Save.Complete != nil; got != (second == 3) {
 			t.Errorf("look %d: %t", i, got)
 		}
 	}
 }
 
 func TestAWriteAroundTheGatewayVoidsEveryRun(t *testing.T) {
-	epochs := cluster.Epochs{"a": "1"}
+	t.Parallel()
 	for resource, voids := range map[string]bool{"secrets": true, "": true, "configmaps": false} {
-		record := &cluster.Record{
-			Resources: []string{"secrets"},
-			Complete:  &cluster.Run{Epochs: epochs}, Latest: &cluster.Run{Epochs: epochs},
+		term, v := Term{Settle: time.Hour}, converged("1")
+		epochs := v.Epochs()
+		v.Rewrap.Complete, v.Rewrap.Latest = &cluster.Run{Epochs: epochs}, &cluster.Run{Epochs: epochs}
+		v.Nodes[0].Server.Bypasses = map[string]string{resource: "identity"}
+		saved := term.Next(time.Unix(1, 0), v, Work{}).Save
+		v.Rewrap = cmp.Or(saved, v.Rewrap)
+		complete, latest := v.Rewrap.Complete, v.Rewrap.Latest
+		if (saved != nil) != voids || complete.IsOf(epochs) == voids || latest.IsOf(epochs) == voids {
+			t.Errorf("a bypass of %q left %+v and %+v", resource, complete, latest)
 		}
-		nodes := []cluster.Report{{}, {Server: cluster.Server{Bypasses: map[string]string{resource: "identity"}}}}
-		changed := voidIfBypassed(record, nodes)
-		complete, latest := record.Complete.Covers(epochs, nil), record.Latest.Covers(epochs, nil)
-		if changed != voids || complete == voids || latest == voids {
-			t.Errorf("a bypass of %q left %+v and %+v", resource, record.Complete, record.Latest)
-		}
-		if voidIfBypassed(record, nodes) {
+		if term.Next(time.Unix(2, 0), v, Work{}).Save != nil {
 			t.Errorf("a bypass of %q has the record stored again and again", resource)
 		}
 	}

@@ -13,7 +13,17 @@ func TestOnlyEachProvidersNewestKeyCounts(t *testing.T) {
 			statusMetric + `{key_id_hash="old",provider_name="a"} 1.6e+09` + "\n" +
 			statusMetric + `{key_id_hash="other",provider_name="b\",c"} 1.5e+09` + "\n"))
 	want := map[string]string{"a": "new", `b",c`: "other"}
-	if err != nil || view.UsesV1 || !view.UsesV2 || !maps.Equal(view.KeyIDHashes, want) {
+	if err != nil || !maps.Equal(view.KeyIDHashes, want) {
+		t.Errorf("got %+v, %v", view, err)
+	}
+}
+
+func TestOnlyAReloadThatSucceededCounts(t *testing.T) {
+	t.Parallel()
+	view, err := Parse(strings.NewReader(
+		reloadedMetric + `{status="success"} 20` + "\n" + reloadedMetric + `{status="failure"} 30` + "\n" +
+			configMetric + `{hash="sha256:1"} 1` + "\n" + startMetric + " 10.5\n"))
+	if err != nil || view.Reloaded.Unix() != 20 || view.ConfigHash != "sha256:1" || view.Started != 10.5 {
 		t.Errorf("got %+v, %v", view, err)
 	}
 }
@@ -26,8 +36,7 @@ func TestOnlyWritesThatSucceededCount(t *testing.T) {
 	}
 	view, err := Parse(strings.NewReader(
 		line("OK", "to_storage") + line("Unknown", "to_storage") + line("OK", "from_storage")))
-	encrypted, plaintext := view.Writes.Of("secrets")
-	if err != nil || encrypted != 2 || plaintext != 0 || !view.UsesV1 {
+	if err != nil || !maps.Equal(view.Writes, Writes{{Resource: "secrets", Prefix: "k8s:enc:kms:v1:a:"}: 2}) {
 		t.Errorf("got %+v, %v", view, err)
 	}
 }

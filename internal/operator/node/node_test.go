@@ -1,0 +1,71 @@
+package node
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
+)
+
+func TestWhatProvesThatAFileIsInForce(t *testing.T) {
+	t.Parallel()
+	changed := time.Unix(1e9, 0)
+	before, after := changed.Add(-time.Second), changed.Add(time.Second)
+	file := &encryptionfile.File{Path: "file", Text: []byte("text"), Changed: changed}
+	type view = servermetrics.View
+	for name, tc := range map[string]struct {
+		started time.Time
+		view    view
+		want    verdict.Answer
+	}{
+		"its hash":              {before, view{ConfigHash: servermetrics.Hash("text")}, verdict.Yes},
+		"another hash":          {after, view{ConfigHash: servermetrics.Hash("other"), Reloaded: after}, verdict.Unknown},
+		"started since":         {after, view{}, verdict.Yes},
+		"reloaded since":        {before, view{Reloaded: after}, verdict.Yes},
+		"changed since a start": {before, view{}, verdict.Unknown},
+		"changed since both":    {before, view{Reloaded: before}, verdict.Unknown},
+		"at the same moment":    {changed, view{Reloaded: changed}, verdict.Unknown},
+		"no known start":        {StartOf(view{}), view{}, verdict.Unknown},
+	} {
+		v := InForce(file, tc.started, tc.view)
+		if v.Answer() != tc.want || (tc.want != verdict.Yes && !strings.Contains(v.String(), "restart kube-apiserver")) {
+			t.Errorf("%s: %v", name, v)
+		}
+	}
+}
+
+func TestTheAPIServersArguments(t *testing.T) {
+	t.Parallel()
+	const local, noEtcd = " https://127.0.0.1:6443 ", "{[] []    /registry}"
+	for args, want := range map[string]string{
+		"": " false" + local + noEtcd,
+		"--allow-privileged --encryption-provider-config=/a --v 2": "/a false" + local + noEtcd,
+		"--profiling --encryption_provider_config /a -v=2":         "/a false" + local + noEtcd,
+		"-v 2 --encryption-provider-config-automatic-reload":       " true" + local + noEtcd,
+		"--encryption-provider-config-automatic-reload=false":      " false" + local + noEtcd,
+
+		"--encryption-provider-config=/a --encryption-provider-config=/b": "/b false" + local + noEtcd,
+
+		"--bind-address=::":                        " false" + local + noEtcd,
+		"--bind-address=fd00::1 --secure-port=443": " false https://[fd00::1]:443 " + noEtcd,
+
+		"--etcd-cafile=ca --etcd-certfile=crt --etcd-keyfile=key --etcd-prefix=/p": " false" + local +
+			"{[] [] ca crt key /p}",
+		"--etcd-servers=a --etcd-servers=b --etcd-servers-overrides=/events#c;d,/pods#a;b,apps/x#c;d": " false" + local +
+			"{[a b] [c,d]    /registry}",
+	} {
+		s, err := parseArgs(strings.Fields(args))
+		if err != nil {
+			t.Errorf("%s: %v", args, err)
+		} else if got := fmt.Sprintf("%s %t %s %v", s.EncryptionConfig, s.Reloads, s.URL, s.Etcd); got != want {
+			t.Errorf("%s: got %q, want %q", args, got, want)
+		}
+	}
+	if _, err := parseArgs([]string{"--secure-port=https"}); err == nil || !strings.Contains(err.Error(), "secure-port") {
+		t.Errorf("a port that is no number gives %v", err)
+	}
+}
