@@ -12,7 +12,7 @@ ARG TAGS
 RUN export CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH \
  && ldflags="-s -w -X github.com/kmsgateway/kms-gateway/internal/buildinfo.version=$VERSION" \
  && go build -trimpath -o /out/ -ldflags "$ldflags" -tags "grpcnotrace $TAGS" ./cmd/kms-gateway \
- && go build -trimpath -o /out/ -ldflags "$ldflags" ./cmd/kms-gatewayctl \
+ && go build -trimpath -o /out/ -ldflags "$ldflags" -tags grpcnotrace ./cmd/kms-gatewayctl \
  && ln -s kms-gateway /out/aws-encryption-provider \
  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt
 RUN mkdir -p /out/usr/share/doc/kms-gateway \

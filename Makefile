@@ -22,10 +22,10 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
 
 # gRPC's debug pages use templates, and for those the linker must keep every method of every SDK.
-# grpcnotrace leaves them out, and with them nearly a quarter of the gateway's code.
+# grpcnotrace leaves them out, and with them nearly a quarter of the gateway's code. The tool runs no template either.
 build: ## Build the programs into bin/; TAGS=awsonly leaves Vault, Google and Azure out of the gateway
 	CGO_ENABLED=0 go build -trimpath -tags 'grpcnotrace $(TAGS)' -o bin/ ./cmd/kms-gateway
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/kms-gatewayctl ./cmd/kms-loadtest
+	CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -o bin/ ./cmd/kms-gatewayctl ./cmd/kms-loadtest
 
 run: ## Try the gateway on a local key, with no cloud
 	@go run ./hack/tryout
@@ -90,8 +90,8 @@ chaos-bugs: ## Plant a bug for each rule of the campaign, and see the checker fi
 	@E2E_BIN="$$PWD/.tools/e2e/bin" go test -tags e2e,chaosbugs -count=1 -v -run '^TestPlantedBugs$$' $(TESTFLAGS) ./e2e
 
 .PHONY: limits
-limits: ## Try each limit, and floods, with the gateway under a memory cap
-	$(STATIC) go test -tags limits -count=1 -v -run '^TestLimits' $(TESTFLAGS) ./cmd/kms-gateway
+limits: ## Try each limit, and floods, with the gateway under a memory cap, and the tool's memory
+	$(STATIC) go test -tags limits -count=1 -v -run '^TestLimits' -p 1 -timeout 30m $(TESTFLAGS) ./cmd/kms-gateway ./cmd/kms-gatewayctl
 
 .PHONY: bench bench-memory bench-apiserver
 bench: build ## Measure beside the floor, the last release and PEER; BENCHFLAGS go to kms-loadtest bench

@@ -13,6 +13,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -67,6 +69,25 @@ func objectsIn(t *testing.T, stream string) map[string]string {
 	return objects
 }
 
+// normalized takes each object through its Go type, strictly, so that empty fields and layout do not count.
+func normalized(t *testing.T, objects map[string]string) map[string]string {
+	t.Helper()
+	decoder := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+	for name, text := range objects {
+		object, _, err := decoder.Decode([]byte(text), nil, nil)
+		testbed.Must(t, err)
+		if configMap, ok := object.(*corev1.ConfigMap); ok {
+			kubeconfig, err := yaml.YAMLToJSON([]byte(configMap.Data["kubeconfig"]))
+			testbed.Must(t, err)
+			configMap.Data["kubeconfig"] = string(kubeconfig)
+		}
+		encoded, err := json.Marshal(object)
+		testbed.Must(t, err)
+		objects[name] = string(encoded)
+	}
+	return objects
+}
+
 func TestChartEqualsManifestsAgent(t *testing.T) {
 	t.Parallel()
 	for values, flags := range map[string][]string{
@@ -85,9 +106,9 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 		},
 		`{socket: '/run/{{ .a }} "#, <no value>] é/$(A)'}`: {`--socket=/run/{{ .a }} "#, <no value>] é/$(A)`},
 	} {
-		got := objectsIn(t, helmTemplate(t, 0, chartDir(t), values).Stdout())
+		got := normalized(t, objectsIn(t, helmTemplate(t, 0, chartDir(t), values).Stdout()))
 		command := append([]string{"manifests", "agent", "--image", sampleImage}, flags...)
-		want := objectsIn(t, runCtl(t, nil, 0, command...).Stdout())
+		want := normalized(t, objectsIn(t, runCtl(t, nil, 0, command...).Stdout()))
 		if !maps.Equal(got, want) || len(got) < 9 {
 			t.Errorf("with %s helm makes\n%v\nand manifests\n%v", values, got, want)
 		}

@@ -63,9 +63,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		Use: "kms-gatewayctl",
 		Long: "kms-gatewayctl installs and operates kms-gateway.\n\n" +
 			"Exit status: 0 done, 1 a check or job failed, 78 bad flags or input.",
-		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
+		SilenceUsage: true, SilenceErrors: true,
 	}
-	root.SetVersionTemplate("kms-gatewayctl {{.Version}}\n")
+	// Cobra words a version of its own by a template, and the Makefile says what those cost.
+	version := root.Flags().BoolP("version", "v", false, "print the version")
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !*version {
+			return cmd.Help()
+		}
+		_, err := fmt.Fprintln(stdout, "kms-gatewayctl", buildinfo.Version())
+		return err
+	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

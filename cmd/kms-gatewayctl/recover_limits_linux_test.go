@@ -18,7 +18,8 @@ import (
 func TestLimitsOfRecover(t *testing.T) {
 	const objects, mostMiB = 500_000, 64
 	program := filepath.Join(t.TempDir(), "kms-gatewayctl")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".").CombinedOutput(); err != nil {
+	build := exec.CommandContext(t.Context(), "go", "build", "-tags=grpcnotrace", "-o", program, ".")
+	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	k, other, store := newOfflineKeys(t), newOfflineKeys(t), fake.New(t)

@@ -86,10 +86,7 @@ func (r *release) programs(arch string, v variant) (gateway, ctl binary, err err
 func (r *release) build(program, arch string, v variant) (binary, error) {
 	b := binary{program, arch, r.path(program, "linux_"+arch+v.suffix)}
 	fmt.Println("building", filepath.Base(b.path))
-	tags, cgo := v.tags, "0"
-	if program == name {
-		tags = append(tags, "grpcnotrace") // The Makefile says why.
-	}
+	tags, cgo := append([]string{"grpcnotrace"}, v.tags...), "0" // The Makefile says why.
 	if v.cgo {
 		cgo = "1"
 	}

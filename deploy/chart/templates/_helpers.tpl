@@ -1,6 +1,6 @@
 {{/*
-"kms-gatewayctl manifests agent" renders this file, namespace.yaml, agent.yaml and rewrapper.yaml without Helm.
-They may use only .Values, and the functions in internal/operator/install/targets/chart.go.
+"kms-gatewayctl manifests agent" makes the same objects as namespace.yaml, agent.yaml and rewrapper.yaml.
+Change internal/operator/install/targets/workloads.go with them.
 Every value goes through toJson, so that it stays text.
 */}}
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -13,15 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
-// Agent generates the agent and, if asked, the rewrapper, from the Helm chart's templates.
+// Agent generates the agent and, if asked, the rewrapper, as the Helm chart does.
 func Agent(o plan.Options) (plan.Output, error) {
-	chart := deploy.Chart()
 	if err := checkAgent(o); err != nil {
 		return plan.Output{}, err
 	}
@@ -29,12 +27,18 @@ func Agent(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, fmt.Errorf("--encryption-config: %w", err)
 	}
-	values, err := agentValues(chart, o, present)
+	var w workloads
+	w.Options, err = withDefaults(o, present)
 	if err != nil {
 		return plan.Output{}, err
 	}
-	objects, err := renderChart(chart, values)
-	return plan.Output{Files: objects, Notes: agentNotes(o, values)}, err
+	w.addNamespace()
+	w.addAgent()
+	if o.Rewrap {
+		w.addRewrapper()
+	}
+	w.Notes = agentNotes(o, w.Options)
+	return w.Output, w.err
 }
 
 func checkAgent(o plan.Options) error {
@@ -51,27 +55,17 @@ func checkAgent(o plan.Options) error {
 	return cmp.Or(plan.CheckImage(o.Image), checkRewrap(o), checkServer("--node-server", o.NodeServer))
 }
 
-func agentValues(chart fs.FS, o plan.Options, present *apiv1.EncryptionConfiguration) (chartValues, error) {
-	v, err := defaultValues(chart)
-	if err != nil {
-		return v, err
-	}
-	v.Image, v.Server = o.Image, o.Server
-	v.Namespace, v.NodeServer = cmp.Or(o.Namespace, v.Namespace), cmp.Or(o.NodeServer, v.NodeServer)
-	v.Rewrap.Enabled, v.Rewrap.Settle, v.Rewrap.APIServers = o.Rewrap, o.Settle, o.APIServers
-	v.EncryptionConfig = path.Clean(cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), v.EncryptionConfig))
-	if err := checkMounted("--node-encryption-config", v.EncryptionConfig); err != nil {
-		return v, err
-	}
+func withDefaults(o plan.Options, present *apiv1.EncryptionConfiguration) (_ plan.Options, err error) {
+	o.Namespace = cmp.Or(o.Namespace, cluster.DefaultNamespace)
+	o.NodeServer = cmp.Or(o.NodeServer, "https://127.0.0.1:6443")
+	o.NodeEncryptionConfig = path.Clean(
+		cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), "/etc/kubernetes/encryption/config.yaml"))
 	if o.Rewrap {
-		v.Rewrap.Resources, err = resourcesToRewrap(o, present)
-		if err != nil {
-			return v, err
-		}
+		o.Resources, err = resourcesToRewrap(o, present)
 	}
-	socket, err := agentSocket(o, present)
-	v.Socket = cmp.Or(socket, v.Socket)
-	return v, err
+	socket, socketErr := agentSocket(o, present)
+	o.Socket = cmp.Or(socket, "/var/run/kmsplugin/socket.sock")
+	return o, cmp.Or(err, socketErr, checkMounted("--node-encryption-config", o.NodeEncryptionConfig))
 }
 
 // inPlace returns a file's path if that is where nodes keep such files, and "" for what must be a copy.
@@ -143,13 +137,13 @@ func resourcesToRewrap(o plan.Options, c *apiv1.EncryptionConfiguration) (names 
 	return slices.Compact(slices.Sorted(slices.Values(names))), nil
 }
 
-func agentNotes(o plan.Options, v chartValues) (notes []string) {
+func agentNotes(o, v plan.Options) (notes []string) {
 	if o.NodeServer == "" {
 		notes = append(notes, "Each agent looks for its node's API server at "+v.NodeServer+". "+
 			"Under kOps, give --node-server https://127.0.0.1:443.")
 	}
 	if o.NodeEncryptionConfig == "" {
-		notes = append(notes, "Each agent reads its node's EncryptionConfiguration at "+v.EncryptionConfig+". "+
+		notes = append(notes, "Each agent reads its node's EncryptionConfiguration at "+v.NodeEncryptionConfig+". "+
 			"If the API server reads another path, give --node-encryption-config.")
 	}
 	if plan.Crowded(path.Dir(v.Socket)) {
@@ -157,10 +151,10 @@ func agentNotes(o plan.Options, v chartValues) (notes []string) {
 			"and use any socket there. Prefer a directory of its own.", path.Dir(v.Socket)))
 	}
 	notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the EncryptionConfiguration is.",
-		path.Dir(v.EncryptionConfig)))
-	if v.Rewrap.Enabled {
+		path.Dir(v.NodeEncryptionConfig)))
+	if v.Rewrap {
 		notes = append(notes, "The rewrapper covers only these, and can read and change them all: "+
-			strings.Join(v.Rewrap.Resources, ", ")+".")
+			strings.Join(v.Resources, ", ")+".")
 	}
 	return notes
 }
