@@ -149,8 +149,8 @@ func TestRewrapJobHasTheLeastRights(t *testing.T) {
 	wantRewrap(t, limited.start(t, "--namespace="), 1, rewrap.Count{}, "forbidden")
 
 	wide := applyRewrapJob(t, r, "--encryption-config", r.encryptionFile(), "--reports-namespace=reports")
-	wantRewrap(t, wide.start(t), 0, rewrap.Count{Unchanged: 5})
-	wantRewrap(t, wide.start(t, "--force"), 0, rewrap.Count{Written: 5})
+	wantRewrap(t, wide.start(t), 0, rewrap.Count{Unchanged: 6}) // One is the rewrapper's Deployment.
+	wantRewrap(t, wide.start(t, "--force"), 0, rewrap.Count{Written: 6})
 
 	seen := map[string]bool{}
 	testbed.Eventually(t, "the audit log names both Jobs", func() error {

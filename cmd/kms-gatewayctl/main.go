@@ -53,6 +53,7 @@ func commands() []*cobra.Command {
 }
 
 func main() {
+	releaseStartupPages()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process.
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))

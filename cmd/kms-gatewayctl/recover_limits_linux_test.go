@@ -17,11 +17,7 @@ import (
 
 func TestLimitsOfRecover(t *testing.T) {
 	const objects, mostMiB = 500_000, 64
-	program := filepath.Join(t.TempDir(), "kms-gatewayctl")
-	build := exec.CommandContext(t.Context(), "go", "build", "-tags=grpcnotrace", "-o", program, ".")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	program := buildAsReleased(t)
 	k, other, store := newOfflineKeys(t), newOfflineKeys(t), fake.New(t)
 	p := fake.KMS(t, "p", fake.Seed, k.v2)
 	for i := range objects {
