@@ -6,7 +6,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -48,4 +53,21 @@ func TestRewrapRefusesBadInput(t *testing.T) {
 	if text, err := os.ReadFile(foreign); string(text) != `{"mine":1}` {
 		t.Errorf("the foreign file became %q (%v)", text, err)
 	}
+}
+
+func TestProgressTellsTheTimeLeftWithoutATerminal(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		cmd := &cobra.Command{}
+		cmd.SetErr(&out)
+		update, _ := progress(cmd, "rewrap")
+		for done := range int64(16) {
+			update(done, 100)
+			time.Sleep(time.Second)
+		}
+		if want := "rewrap: 10 of 100, with about 1m30s left\n"; out.String() != want {
+			t.Errorf("got %q, want %q", out.String(), want)
+		}
+	})
 }
