@@ -40,7 +40,9 @@ func (c Census) counting(now time.Time, reports []Report) []APIServer {
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(c.Servers), func(s APIServer) bool {
-		return latest.Sub(s.Renewed) > podGone
+		// A pod whose clock is behind still reports.
+		reporting := func(r Report) bool { return r.Node == s.Node && r.IsFresh(now) }
+		return latest.Sub(s.Renewed) > podGone && !slices.ContainsFunc(reports, reporting)
 	})
 }
 
@@ -55,6 +57,7 @@ func (c Census) Departed(now time.Time, reports []Report) []Report {
 // findNodes pairs API servers with reports.
 func (s *State) findNodes(now time.Time, objects Objects, census Census, stated int) {
 	servers := census.counting(now, objects.Reports)
+	s.census = Census{servers, census.Endpoints}
 	for _, server := range servers {
 		s.findReport(now, objects, server)
 	}
@@ -62,7 +65,7 @@ func (s *State) findNodes(now time.Time, objects Objects, census Census, stated 
 		host := cmp.Or(r.Host, r.Node)
 		hasLease := slices.ContainsFunc(servers, func(s APIServer) bool { return s.Node == host })
 		switch {
-		case hasLease && r.Host == "", !r.IsFresh(now), len(servers) > 0 && r.Server.MetricsError != "":
+		case hasLease && r.Host == "", !r.IsFresh(now), len(servers) > 0 && r.Server.Down:
 			continue
 		case r.Host != "":
 			s.doubt(host, "two API servers have this host name, and so share one identity; rename one. "+
@@ -103,7 +106,7 @@ func (s *State) findReport(now time.Time, objects Objects, server APIServer) {
 		return r.Server.Started != 0 && other.Server.Started == r.Server.Started && other.Server.Hash == r.Server.Hash
 	}
 	switch {
-	case !r.IsFresh(now):
+	case !r.IsFresh(now), server.Renewed.Sub(r.At) > r.validity(): // The Lease is by the report's own clock.
 		s.doubt(r.Node, fmt.Sprintf("its report is stale, from %s; check its agent and its clock or, %s",
 			r.At.UTC().Format(time.RFC3339), retire))
 	case r.Server.Hash != "" && r.Server.Hash != servermetrics.Hash(server.Lease),

@@ -42,7 +42,8 @@ func Judge(now time.Time, objects Objects, census Census, demand Demand) State {
 	}
 	known := slices.DeleteFunc(answering, func(r Report) bool { return r.Server.Encryption.Hash == "" })
 	s.demandOne(known, "EncryptionConfiguration", func(r Report) string {
-		return fmt.Sprint(r.Server.Encryption.Writers)
+		writers := r.Server.Encryption.Writers
+		return fmt.Sprintf("%v with the gateway for %v", writers, writers.Ours())
 	})
 	s.Converged = s.IsConverged().Answer() == verdict.Yes
 	s.Rewrapped = s.IsRewrapped().Answer() == verdict.Yes

@@ -120,6 +120,21 @@ func TestConvergence(t *testing.T) {
 
 		"node b: its API server has written secrets through identity": bypass("secrets"),
 		"node b: its API server has written objects":                  bypass(""),
+		"node b: its report is stale, from":                           func(s *scene) { s.Servers[1].Renewed = s.now.Add(91 * time.Second) },
+		"node c: its API server holds no": func(s *scene) {
+			s.Servers, s.Reports[2].Server.MetricsError = s.Servers[:2], "401"
+		},
+		"ok, with an agent whose server is gone": func(s *scene) {
+			s.Servers, s.Reports[2].Server = s.Servers[:2], Server{Down: true}
+		},
+		"ok, with a pod whose clock is behind": func(s *scene) {
+			s.Servers[1].Renewed = s.now.Add(-time.Minute)
+			s.Reports[0].InPod, s.Reports[1].InPod, s.Reports[2].InPod = true, true, true
+		},
+		"node b: its EncryptionConfiguration is": func(s *scene) {
+			s.write("configmaps", Writer{Kind: KMSv2, Name: "gateway"})
+			s.b.Server.Encryption.Writers["configmaps"] = gateways()
+		},
 		"node a: its API server writes secrets through identity": func(s *scene) {
 			s.write(Secrets, Writer{Kind: Identity, Reads: true})
 		},
@@ -128,7 +143,7 @@ func TestConvergence(t *testing.T) {
 		},
 		"node b: two API servers have this host name": func(s *scene) {
 			twin := *s.b
-			twin.Agent, twin.Server.Started, twin.Gateway.Epoch = "twin", 1, "twin"
+			twin.Agent, twin.Server.Started = "twin", 1 // A clone has the same epoch.
 			s.Reports = append(s.Reports, twin.Named(s.Reports))
 		},
 		"node b: its gateway has the alarm stranded: put it back": func(s *scene) {

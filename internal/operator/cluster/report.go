@@ -85,7 +85,9 @@ type Server struct {
 	Started float64   `json:"started,omitempty"`
 	SeenAt  time.Time `json:"seenAt,omitzero"`
 	// Unready is its answer to /readyz, unless that passed.
-	Unready    string     `json:"unready,omitempty"`
+	Unready string `json:"unready,omitempty"`
+	// Down says that nothing listens at its address.
+	Down       bool       `json:"down,omitempty"`
 	Encryption Encryption `json:"encryption,omitzero"`
 	// Bypasses maps resources to a provider, not the gateway's, that may write them.
 	// A server that does not count by resource has the resource "".
@@ -96,19 +98,17 @@ type Server struct {
 func (s Server) Contradictions() []string {
 	writers := s.Encryption.Writers
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.Bypasses)), func(resource string) bool {
-		if resource == "" {
-			return len(writers.Ours()) < len(writers)
-		}
 		writer, _ := writers.Of(resource)
-		return !writer.Ours || s.Encryption.Unknown != ""
+		allOurs := len(writers) > 0 && len(writers.Ours()) == len(writers)
+		isOurs := writer.Ours || (resource == "" && allOurs)
+		return !isOurs || s.Encryption.Unknown != ""
 	})
 }
 
 // Epoch changes whenever the node may have written under other keys, or through another provider.
-func (r Report) Epoch() string {
-	file := r.Server.Encryption
-	return fmt.Sprintf("%s %.23s %d", r.Gateway.Epoch, file.Hash, file.Changed.UnixMilli())
-}
+func (r Report) Epoch() string { return r.Gateway.Epoch + r.Server.Encryption.epoch() }
+
+func (e Encryption) epoch() string { return fmt.Sprintf(" %.23s %d", e.Hash, e.Changed.UnixMilli()) }
 
 // Peers is what became of other nodes' headers on this one, by HeaderID.
 type Peers struct {
@@ -140,8 +140,10 @@ func (g Gateway) headersInUse() (headers [][]byte) {
 const maxValidity = 5 * time.Minute
 
 // IsFresh allows the node's clock to be as far ahead as behind.
-func (r Report) IsFresh(now time.Time) bool {
-	return now.Sub(r.At).Abs() <= min(time.Duration(r.ValidSeconds)*time.Second, maxValidity)
+func (r Report) IsFresh(now time.Time) bool { return now.Sub(r.At).Abs() <= r.validity() }
+
+func (r Report) validity() time.Duration {
+	return min(time.Duration(r.ValidSeconds)*time.Second, maxValidity)
 }
 
 // Keyring changes when what the gateway can open may have.
@@ -153,8 +155,7 @@ func (g Gateway) Keyring() string {
 // host name. It gives way to a fresh report of another running server, so that both are seen.
 func (r Report) Named(stored []Report) Report {
 	isRival := func(other Report) bool {
-		same := other.Agent == r.Agent || other.Agent == "" || other.Server.Started == r.Server.Started ||
-			other.Gateway.Epoch == r.Gateway.Epoch
+		same := other.Agent == r.Agent || other.Agent == "" || other.Server.Started == r.Server.Started
 		return other.Node == r.Node && other.IsFresh(r.At) && !same
 	}
 	if slices.ContainsFunc(stored, isRival) {

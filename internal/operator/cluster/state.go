@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,9 @@ type State struct {
 	// Rewrap is nil if the objects could not be read.
 	Rewrap *Record  `json:"rewrap"`
 	Notes  []string `json:"notes,omitempty"`
+
+	// census has the servers that count.
+	census Census
 }
 
 // Problem is one reason. Node is empty if it is the whole cluster's.
@@ -103,6 +107,21 @@ func (s State) MayRewrap() verdict.Verdict {
 // IsCovered reports whether a complete run over all that the gateway writes began in the present epochs.
 func (s State) IsCovered() bool {
 	return s.Rewrap.Complete.IsOf(s.Epochs()) && len(s.leftOutBy(s.Rewrap.Complete.Resources)) == 0
+}
+
+// Undoes reports whether some API server may be writing in a way that a run of these epochs has not allowed for.
+// The epochs are the same again once that server has gone, or writes by its file.
+func (s State) Undoes(epochs Epochs) bool {
+	isNew := func(server APIServer) bool { return epochs[server.Node] == "" }
+	strays := func(r Report) bool {
+		// A gateway that is down, or a file that cannot be read, shows no other epoch.
+		epoch, file := epochs[cmp.Or(r.Host, r.Node)], r.Server.Encryption
+		sameKeys := epoch != "" && strings.HasPrefix(epoch, r.Gateway.Epoch)
+		sameFile := file.Hash == "" || strings.HasSuffix(epoch, file.epoch())
+		return !sameKeys || !sameFile || len(r.Server.Contradictions()) > 0
+	}
+	return s.census.Endpoints > len(epochs) || slices.ContainsFunc(s.census.Servers, isNew) ||
+		slices.ContainsFunc(s.Nodes, strays)
 }
 
 func (s State) leftOutBy(resources []string) []string {

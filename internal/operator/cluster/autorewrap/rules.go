@@ -71,8 +71,8 @@ func (t *Term) Next(now time.Time, s cluster.State, work Work) (step Step) {
 	return step
 }
 
-// amend keeps the record's resources current, and voids its runs while an API server writes around
-// its gateway against its file, which changes no epoch. It reports whether the record has changed.
+// amend keeps the record's resources current, and voids the runs that s undoes.
+// It reports whether the record has changed.
 func (t *Term) amend(s cluster.State) (changed bool) {
 	resources := t.Resources
 	if len(resources) == 0 {
@@ -80,10 +80,11 @@ func (t *Term) amend(s cluster.State) (changed bool) {
 	}
 	changed = !slices.Equal(t.record.Resources, resources)
 	t.record.Resources = resources
-	bypassed := slices.ContainsFunc(s.Nodes, func(r cluster.Report) bool { return len(r.Server.Contradictions()) > 0 })
-	for _, run := range []*cluster.Run{t.record.Complete, t.record.Latest, t.run} {
-		if bypassed && run != nil && run.Epochs != nil {
-			run.Epochs, changed = nil, true
+	for _, run := range []**cluster.Run{&t.record.Complete, &t.record.Latest, &t.run} {
+		if *run != nil && (*run).Epochs != nil && s.Undoes((*run).Epochs) {
+			void := **run // The metrics read the original.
+			void.Epochs = nil
+			*run, changed = &void, true
 		}
 	}
 	return changed

@@ -76,6 +76,29 @@ func TestOnlyReportsMadeAfterARunConfirmIt(t *testing.T) {
 	}
 }
 
+func TestAServerThatARunDidNotKnowVoidsIt(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		report cluster.Report
+		voids  bool
+	}{
+		"a new node":        {cluster.Report{Node: "b"}, true},
+		"a twin":            {cluster.Report{Node: "a.x", Host: "a", Gateway: cluster.Gateway{Epoch: "2"}}, true},
+		"a node that boots": {cluster.Report{Node: "a.x", Host: "a"}, false},
+		"an agent with no file": {
+			cluster.Report{Node: "a", Server: cluster.Server{Bypasses: map[string]string{"": "kms"}}}, false,
+		},
+	} {
+		term, v := Term{Settle: time.Hour}, converged("1")
+		v.Rewrap.Complete = &cluster.Run{Epochs: v.Epochs()}
+		v.Nodes = append(v.Nodes, tc.report)
+		saved := term.Next(time.Unix(1, 0), v, Work{}).Save
+		if voids := saved != nil && saved.Complete.Epochs == nil; voids != tc.voids || v.Rewrap.Complete.Epochs == nil {
+			t.Errorf("%s: saved %+v, and the look has %+v", name, saved, v.Rewrap.Complete)
+		}
+	}
+}
+
 func TestAWriteAroundTheGatewayVoidsEveryRun(t *testing.T) {
 	t.Parallel()
 	for resource, voids := range map[string]bool{"secrets": true, "": true, "configmaps": false} {

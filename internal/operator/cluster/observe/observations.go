@@ -2,10 +2,12 @@ package observe
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
@@ -130,6 +132,7 @@ func (o *Observations) server(now time.Time) cluster.Server {
 	s := cluster.Server{
 		EncryptError: clip(callers.GetEncryptError()), EncryptFailures: callers.GetEncryptFailures(),
 		MetricsError: errorText(o.viewErr), Unready: errorText(o.healthErr),
+		Down: errors.Is(o.healthErr, syscall.ECONNREFUSED),
 		Hash: o.view.ServerHash, Started: o.view.Started, SeenAt: o.seenAt,
 		Encryption: o.encryption(), HasKeyID: o.hasKeyID(), Bypasses: o.bypasses(),
 	}
@@ -180,6 +183,8 @@ func (o *Observations) encryption() cluster.Encryption {
 		e.Unknown = "its /metrics cannot be read: " + errorText(o.viewErr)
 	case proof.Err() != nil:
 		e.Unknown = clip(proof.Reasons()[0])
+	case !o.seenAt.IsZero() && o.seenAt.Before(o.file.Changed):
+		e.Unknown = "its /metrics have not been read since the file changed"
 	}
 	return e
 }

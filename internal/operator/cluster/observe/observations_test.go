@@ -96,6 +96,20 @@ func TestHowTheAPIServerUsesTheGateway(t *testing.T) {
 	}
 }
 
+func TestMetricsFromBeforeAChangeOfTheFileProveNothing(t *testing.T) {
+	t.Parallel()
+	file := fileOf("v2")
+	file.Changed = time.Unix(2, 0)
+	for second, proves := range map[int64]bool{1: false, 3: true} {
+		var o Observations
+		o.NoteFile(file, nil, isOurs)
+		o.NoteMetrics(time.Unix(second, 0), time.Unix(0, 0), servermetrics.View{ConfigHash: servermetrics.Hash("")}, nil)
+		if unknown := o.Report(time.Unix(4, 0)).Server.Encryption.Unknown; (unknown == "") != proves {
+			t.Errorf("read at %d: %q", second, unknown)
+		}
+	}
+}
+
 func TestTheSeedOutlastsARestartOfTheGateway(t *testing.T) {
 	t.Parallel()
 	var o Observations
