@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -87,7 +88,10 @@ func (a *apiServer) launch() {
 	a.t.Helper()
 	// "make e2e" runs the tests named TestGate… again with an older release.
 	program := cmp.Or(os.Getenv("E2E_APISERVER"), "kube-apiserver")
-	command := append([]string{tool(a.t, program)}, a.args...)
+	// The tools find its process by this name.
+	link := filepath.Join(a.t.TempDir(), "kube-apiserver")
+	testbed.Must(a.t, os.Symlink(tool(a.t, program), link))
+	command := append([]string{link}, a.args...)
 	if a.host != "" {
 		command = append([]string{
 			"unshare", "--user", "--map-root-user", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, a.host,
