@@ -106,7 +106,8 @@ func (*chargedServices) charge(handler grpc.MethodHandler) grpc.MethodHandler {
 	}
 }
 
-// receive fills in request, or refuses the call. It does not then look into the request, which Read may still be filling.
+// receive fills in request, or refuses the call. It does not then look into the request, which Read may still be
+// filling.
 func (c *chargedCall) receive(request any) error {
 	c.request = request.(proto.Message) //nolint:forcetypeassert // Every service is generated from a proto.
 	err := c.Receive(c)

@@ -205,7 +205,10 @@ func TestLimitsOnWorkInFlight(t *testing.T) {
 	c.ClearFaults()
 	calls.wantServed(t, least)
 	const byOpens = 2
-	testbed.Must(t, n.Gauge(float64(calls.refused.Load()+byOpens), "kms_gateway_request_duration_seconds", "result=busy"))
+	testbed.Must(
+		t,
+		n.Gauge(float64(calls.refused.Load()+byOpens), "kms_gateway_request_duration_seconds", "result=busy"),
+	)
 	testbed.Must(t, n.Opens(uncached))
 }
 
@@ -249,7 +252,11 @@ func TestLimitsUnderAFloodOfCalls(t *testing.T) {
 			for i := 0; i < len(values) && !tc.direct; i++ {
 				own, err := others.Encrypt(t.Context(), []byte(seed))
 				testbed.Must(t, err)
-				values[i].V2 = &kmsv2.EncryptResponse{Ciphertext: own.Ciphertext, KeyId: own.KeyID, Annotations: own.Annotations}
+				values[i].V2 = &kmsv2.EncryptResponse{
+					Ciphertext:  own.Ciphertext,
+					KeyId:       own.KeyID,
+					Annotations: own.Annotations,
+				}
 			}
 			cached := n.Seal()
 			c.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.Hang())
@@ -356,8 +363,12 @@ func (c *cloud) manyKeyrings(count int) (g *testbed.Gateway, sockets []string) {
 	for i := range count {
 		region := map[bool]string{true: otherRegion, false: fakeaws.Region}[i == 0]
 		sockets = append(sockets, filepath.Join(dir, strconv.Itoa(i)))
-		config = fmt.Appendf(config, "  - {listen: %q, format: direct, attemptTimeout: 5m, backends: [{name: a, aws: {key: %q}}]}\n",
-			sockets[i], c.CreateKey(fakeaws.KeySpec{Region: region}).ARN)
+		config = fmt.Appendf(
+			config,
+			"  - {listen: %q, format: direct, attemptTimeout: 5m, backends: [{name: a, aws: {key: %q}}]}\n",
+			sockets[i],
+			c.CreateKey(fakeaws.KeySpec{Region: region}).ARN,
+		)
 	}
 	args := []string{"--config=" + testbed.WriteFile(c.t, "config.yaml", config)}
 	return testbed.StartGateway(c.t, testbed.Options{NoListen: true, Env: c.Env(), Args: args}), sockets

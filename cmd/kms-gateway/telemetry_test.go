@@ -86,7 +86,13 @@ func (w *watched) traceShows(uid string, words ...string) {
 	testbed.Eventually(w.t, "the trace of "+uid, func() error {
 		var text strings.Builder
 		for _, span := range w.collector.Trace(uid) {
-			fmt.Fprintf(&text, "%x %s %v\n", span.GetTraceId(), span.GetName(), testbed.Attributes(span.GetAttributes()))
+			fmt.Fprintf(
+				&text,
+				"%x %s %v\n",
+				span.GetTraceId(),
+				span.GetName(),
+				testbed.Attributes(span.GetAttributes()),
+			)
 			for _, event := range span.GetEvents() {
 				fmt.Fprintln(&text, event.GetName(), testbed.Attributes(event.GetAttributes()))
 			}

@@ -63,10 +63,10 @@ func (v *vault) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // backend returns an entry to append to a list of backends.
-func (v *vault) backend(t *testing.T, key, secretID string) string {
+func (v *vault) backend(t *testing.T, secretID string) string {
 	t.Helper()
-	return fmt.Sprintf(", {name: v, vault: {address: %q, key: %s, appRole: {roleId: r, secretIdFile: %q}}}",
-		v.url, key, testbed.WriteFile(t, "secret-id", []byte(secretID)))
+	return fmt.Sprintf(", {name: v, vault: {address: %q, key: k8s, appRole: {roleId: r, secretIdFile: %q}}}",
+		v.url, testbed.WriteFile(t, "secret-id", []byte(secretID)))
 }
 
 // running is a gateway in this process, whose first backend is a local key.
@@ -113,21 +113,21 @@ func (r *running) look() error { return r.reloadChanged(r.t.Context(), hashOf(r.
 func TestRetriesOfARefusedFileSendAWrongSecretIDOnce(t *testing.T) {
 	t.Parallel()
 	v, r := startVault(t), run(t, "")
-	r.write(v.backend(t, "k8s", "wrong"))
+	r.write(v.backend(t, "wrong"))
 	for range 6 {
 		testbed.Must(t, testbed.Mentions(fmt.Sprint(r.look()), "backend v", "refused"))
 	}
 	if n := v.wrongLogins.Load(); n != 1 {
 		t.Errorf("Vault got the wrong secret id %d times", n)
 	}
-	r.write(v.backend(t, "k8s", "right"))
+	r.write(v.backend(t, "right"))
 	testbed.Must(t, r.look())
 }
 
 func TestAMisspeltKeyIsRefusedAsSuchAndTheGoodFileIsTaken(t *testing.T) {
 	t.Parallel()
 	v := startVault(t)
-	good := v.backend(t, "k8s", "right")
+	good := v.backend(t, "right")
 	r := run(t, good)
 	r.write(strings.Replace(good, "key: k8s", "key: k9s", 1))
 	for _, err := range []error{r.look(), r.reload(t.Context(), false)} {
@@ -145,7 +145,7 @@ func TestAMisspeltKeyIsRefusedAsSuchAndTheGoodFileIsTaken(t *testing.T) {
 func TestABackendThatWasJustRemovedIsLoggedOutAtExit(t *testing.T) {
 	t.Parallel()
 	v := startVault(t)
-	r := run(t, v.backend(t, "k8s", "right"))
+	r := run(t, v.backend(t, "right"))
 	r.write("")
 	testbed.Must(t, r.reload(t.Context(), false))
 	before := v.logOuts.Load()

@@ -81,7 +81,8 @@ func (r Reader) CheckUnwrap(ctx context.Context) error {
 	}
 	// The right to wrap may be all that it lacks.
 	cause := backends.AsError(err)
-	if cause.StillUnwraps || cause.Kind == backends.BadRequest || (cause.Kind == backends.Denied && !cause.BadCredentials) {
+	if cause.StillUnwraps || cause.Kind == backends.BadRequest ||
+		(cause.Kind == backends.Denied && !cause.BadCredentials) {
 		return fmt.Errorf("%w: %v", ErrUntold, err) //nolint:errorlint // It must not pass for a refusal.
 	}
 	return err

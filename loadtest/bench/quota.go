@@ -110,10 +110,15 @@ func (b *bench) overload(ctx context.Context, quota int) (map[rig.Kind]usage, er
 	for _, kind := range b.plugins() {
 		fmt.Fprintf(b.progress, "%s: %s\n", b.scenario, kind)
 		kinds := append(slices.Repeat([]rig.Kind{kind}, sharers), b.neighbour())
-		err := b.sharing(ctx, kinds, offeredEach*int(quotaTime.Seconds()), func(rigs []*rig.Rig, values [][]value) error {
-			all[kind] = b.share(ctx, rigs, values, quota)
-			return nil
-		})
+		err := b.sharing(
+			ctx,
+			kinds,
+			offeredEach*int(quotaTime.Seconds()),
+			func(rigs []*rig.Rig, values [][]value) error {
+				all[kind] = b.share(ctx, rigs, values, quota)
+				return nil
+			},
+		)
 		if err != nil {
 			return nil, err
 		}
@@ -140,7 +145,10 @@ func (b *bench) share(ctx context.Context, rigs []*rig.Rig, values [][]value, qu
 	together.PerSecond = float64(together.Pairs-together.Failed) / quotaTime.Seconds()
 	b.record(rigs[0], "reads only", together,
 		fmt.Sprintf("the neighbour read %d of %d", neighbour.Pairs-neighbour.Failed, neighbour.Pairs))
-	return usage{good: float64(together.Pairs - together.Failed), neighbours: float64(neighbour.Pairs - neighbour.Failed)}
+	return usage{
+		good:       float64(together.Pairs - together.Failed),
+		neighbours: float64(neighbour.Pairs - neighbour.Failed),
+	}
 }
 
 // quotaRestart restarts idle gateways that know many KEKs, beside a neighbour who uses most of the quota.

@@ -96,7 +96,11 @@ func TestBackgroundWorkStopsAtTheFirstThrottling(t *testing.T) {
 		}
 		served, began := 0, time.Now()
 		for time.Since(began) < time.Minute {
-			_, err := breaker.Do(breaker.InBackground(t.Context()), "wrap", breaker.Call[backends.Wrapped]{Backend: b, Run: run})
+			_, err := breaker.Do(
+				breaker.InBackground(t.Context()),
+				"wrap",
+				breaker.Call[backends.Wrapped]{Backend: b, Run: run},
+			)
 			if err == nil {
 				served++
 			} else {

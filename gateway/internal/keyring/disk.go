@@ -146,7 +146,10 @@ func (k *Keyring) noteSnapshot(s *snapshot) {
 	for _, m := range s.members {
 		if refusal := m.health().Refusal; m.locks() {
 			locks = append(locks, store.Lock{
-				Backend: m.keyLabel(), Name: m.Name, Settings: m.SettingsID, Cause: text.Clip(refusal.Error(), maxCause),
+				Backend:     m.keyLabel(),
+				Name:        m.Name,
+				Settings:    m.SettingsID,
+				Cause:       text.Clip(refusal.Error(), maxCause),
 				KeyUnusable: backends.AsError(refusal).Kind == backends.KeyUnusable,
 			})
 		}

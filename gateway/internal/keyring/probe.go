@@ -120,8 +120,10 @@ func (k *Keyring) nextProbe(b *backend, l *location, abort context.CancelFunc) (
 	if !routine {
 		l.early = k.ProbeInterval - pause.UpTo(k.ProbeInterval)
 	}
-	// Two calls show a revocation. So routine probes take turns at the third, while that still renews the lease in time.
-	if routine && d == nil && b.slot != nil && b.slot.proven && b.slot.failure == nil && 6*k.ProbeInterval <= k.OutageLease {
+	// Two calls show a revocation. So routine probes take turns at the third, while that still renews the lease in
+	// time.
+	if routine && d == nil && b.slot != nil && b.slot.proven && b.slot.failure == nil &&
+		6*k.ProbeInterval <= k.OutageLease {
 		l.slotsTurn = !l.slotsTurn
 		if l.slotsTurn {
 			p.known = l.key

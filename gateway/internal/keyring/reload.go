@@ -212,7 +212,7 @@ func (r *Reload) Await(ctx context.Context) {
 func (k *Keyring) noteConfig() {
 	if k.Hash != "" {
 		others := slices.DeleteFunc(slices.Clone(k.record.Configs), func(hash string) bool { return hash == k.Hash })
-		k.record.Configs = append(others[max(0, len(others)-maxConfigs+1):], k.Hash)
+		k.record.Configs = slices.Concat(others[max(0, len(others)-maxConfigs+1):], []string{k.Hash})
 	}
 	// A backend that is retired anew starts with no alarm.
 	k.record.Needed = slices.DeleteFunc(slices.Clone(k.record.Needed), func(key string) bool {

@@ -105,7 +105,8 @@ func (s *snapshot) reportLocation(m member, l *location) *adminpb.Backend {
 		}
 		r.Health, r.Problem = breaker.Result(verdict), adminpb.Text(verdict)
 	}
-	if answer := m.backend.unwrapAnswer.Load(); answer != nil && policy.IsRefusal(*answer) && !m.writes() && !m.Retired {
+	if answer := m.backend.unwrapAnswer.Load(); answer != nil && policy.IsRefusal(*answer) && !m.writes() &&
+		!m.Retired {
 		r.Health, r.Problem = breaker.Result(*answer), adminpb.Text(*answer)
 	}
 	return r
@@ -113,7 +114,10 @@ func (s *snapshot) reportLocation(m member, l *location) *adminpb.Backend {
 
 func (d directoryHealth) report() *adminpb.Directory {
 	return &adminpb.Directory{
-		Setting: d.setting, Path: text.Printable(d.path), Problem: adminpb.Text(d.problem), Damage: adminpb.Text(d.damage),
+		Setting: d.setting,
+		Path:    text.Printable(d.path),
+		Problem: adminpb.Text(d.problem),
+		Damage:  adminpb.Text(d.damage),
 	}
 }
 
@@ -155,8 +159,11 @@ func (k *Keyring) alarms() (all []*adminpb.Alarm) {
 		if k.disk.state == nil || k.disk.stateHealth.problem != nil {
 			kept = "in memory, until it stops"
 		}
-		all = append(all, KEKRescued.With(fmt.Sprintf("%s no longer opens %d KEKs, and only this gateway has them, %s; "+
-			"rewrap, and then restart kube-apiserver", keyName(needed[0].header().Slots), len(needed), kept)))
+		all = append(
+			all,
+			KEKRescued.With(fmt.Sprintf("%s no longer opens %d KEKs, and only this gateway has them, %s; "+
+				"rewrap, and then restart kube-apiserver", keyName(needed[0].header().Slots), len(needed), kept)),
+		)
 	}
 	return all
 }

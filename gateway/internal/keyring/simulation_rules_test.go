@@ -83,7 +83,8 @@ func (s *simulation) checkAgreement() {
 	for _, h := range s.hosts {
 		s.write(h)
 		r, first := h.Report(), s.hosts[0].written.KeyID
-		if r.Error != nil || r.GetKeyId() != first || h.written.KeyID != first || slotKeys(h.written) != fmt.Sprint(keys) {
+		if r.Error != nil || r.GetKeyId() != first || h.written.KeyID != first ||
+			slotKeys(h.written) != fmt.Sprint(keys) {
 			s.failf("rule 5: %s has key_id %s over %s (error: %v); want %s over %v",
 				h.name, r.GetKeyId(), slotKeys(h.written), r.GetError(), first, keys)
 		}

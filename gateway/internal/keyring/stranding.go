@@ -62,9 +62,8 @@ func (g *group) staysOpen(before, after paths) bool {
 	}
 	// A retired backend is taken at its word, unless it may be only a namesake of one that leaves.
 	return slices.ContainsFunc(retired, func(r readpath.Reader) bool {
-		replacesOne := !slices.ContainsFunc(slices.Concat(formerLive, formerRetired), func(former readpath.Reader) bool {
-			return former.ID == r.ID
-		})
+		isSame := func(former readpath.Reader) bool { return former.ID == r.ID }
+		replacesOne := !slices.ContainsFunc(slices.Concat(formerLive, formerRetired), isSame)
 		hasOwnSlot := slices.ContainsFunc(g.slots, func(slot envelope.Slot) bool {
 			return r.Holds(slot) && len(leaving.Holders([]envelope.Slot{slot})) == 0
 		})
@@ -136,7 +135,8 @@ func (k *Keyring) checkStart(ctx context.Context, record store.Keyring) error {
 	if a.event != table.Disowned {
 		return nil
 	}
+	//nolint:errorlint // It is no backend's error.
 	return fmt.Errorf("keyring %s: %w, %s (%v); put that backend back, as decryptOnly if a new key is to write; "+
 		"or, if the cluster was restored or rebuilt under other keys, move %s aside",
-		k.Socket, ErrKeysLost, keyName(q.slots()), a.err, k.disk.state.Path()) //nolint:errorlint // It is no backend's error.
+		k.Socket, ErrKeysLost, keyName(q.slots()), a.err, k.disk.state.Path())
 }

@@ -28,8 +28,8 @@ func withOldData(t *testing.T, format policy.Format) (*host, Config, backends.St
 	return h, cfg, stored
 }
 
-func without(cfg Config, member int) Config {
-	cfg.Members = slices.Delete(slices.Clone(cfg.Members), member, member+1)
+func withoutSecond(cfg Config) Config {
+	cfg.Members = slices.Delete(slices.Clone(cfg.Members), 1, 2)
 	return cfg
 }
 
@@ -43,7 +43,7 @@ func TestTheLifeOfAKey(t *testing.T) {
 	forEachFormat(t, func(t *testing.T, format policy.Format) {
 		h, cfg, stored := withOldData(t, format)
 		old := cfg.Members[1].Backend.(*fakebackend.Backend)
-		wantWords(t, h.running.reload(without(cfg, 1)), "strands", "fake:old", "decryptOnly", "retired")
+		wantWords(t, h.running.reload(withoutSecond(cfg)), "strands", "fake:old", "decryptOnly", "retired")
 
 		h.running.mustReload(retired(cfg, 1))
 		calls := old.Unwraps.Load() + old.Wraps.Load()
@@ -54,12 +54,12 @@ func TestTheLifeOfAKey(t *testing.T) {
 		if more := old.Unwraps.Load() + old.Wraps.Load() - calls; more > 0 || n.Report().GetCachedKeys() > 1 {
 			t.Fatalf("the retired backend got %d calls, and %d KEKs are open", more, n.Report().GetCachedKeys())
 		}
-		wantWords(t, n.reload(without(cfg, 1)), "until kube-apiserver has restarted")
+		wantWords(t, n.reload(withoutSecond(cfg)), "until kube-apiserver has restarted")
 
 		n.restartAPIServer()
 		n.mustRead(stored)
 		n.wantAlarms(RetiredKeyNeeded)
-		wantWords(t, n.reload(without(cfg, 1)), "strands")
+		wantWords(t, n.reload(withoutSecond(cfg)), "strands")
 		n = h.restart(retired(cfg, 1))
 		n.restartAPIServer()
 		n.wantAlarms(RetiredKeyNeeded)
@@ -69,8 +69,8 @@ func TestTheLifeOfAKey(t *testing.T) {
 		n.mustReload(retired(cfg, 1))
 		n.wantAlarms()
 		n.restartAPIServer()
-		n.mustReload(without(cfg, 1))
-		h.restart(without(cfg, 1)).wantAlarms()
+		n.mustReload(withoutSecond(cfg))
+		h.restart(withoutSecond(cfg)).wantAlarms()
 	})
 }
 
@@ -78,7 +78,7 @@ func TestAStartThatStrandsOldDataServesAndSaysSo(t *testing.T) {
 	forEachFormat(t, func(t *testing.T, format policy.Format) {
 		h, cfg, stored := withOldData(t, format)
 		for range 2 {
-			n := h.restart(without(cfg, 1))
+			n := h.restart(withoutSecond(cfg))
 			n.mustRead(n.write())
 			advance(time.Minute)
 			if faults := n.Report().Faults(); len(faults) != 1 {
@@ -106,7 +106,7 @@ func TestARetiredNamesakeDoesNotCoverForAnotherKey(t *testing.T) {
 		stored = append(stored, writeApart(t, 1, over(all[1]))...)
 		n := start(t, cfg)
 		n.mustRead(stored...)
-		wantWords(t, n.reload(without(cfg, 1)), "strands")
+		wantWords(t, n.reload(withoutSecond(cfg)), "strands")
 		n.mustReload(retired(cfg, 1))
 		advance(time.Minute)
 		n.wantAlarms()

@@ -50,8 +50,8 @@ func inspect(pid int) Process {
 		return found
 	}
 	if stat, err := process.Stat(); err == nil {
-		ticks := time.Duration(stat.Starttime) //nolint:gosec // It counts hundredths of a second since the boot.
-		found = Process{Name: stat.Comm, StartedAfter: found.StartedAfter.Add(ticks * clockTick)}
+		sinceBoot := time.Duration(stat.Starttime) * clockTick //nolint:gosec // It counts hundredths of a second.
+		found = Process{Name: stat.Comm, StartedAfter: found.StartedAfter.Add(sinceBoot)}
 	}
 	return found
 }

@@ -56,9 +56,11 @@ func TestVersion1StillReads(t *testing.T) {
 	must(t, err)
 	got := records[0]
 	own := got.Own
-	if len(headers) != 2 || !bytes.Equal(own.Header, headers[0].Header) || headers[0].Guarded || own.Generation != 2 || own.Losses != 1 ||
+	if len(headers) != 2 || !bytes.Equal(own.Header, headers[0].Header) || headers[0].Guarded ||
+		own.Generation != 2 || own.Losses != 1 ||
 		own.Reserved != 65536 || own.Created.Year() != 2026 || own.Writers[0] != "fake:key#1" ||
-		got.CacheID != "CACHE" || got.Locks[0] != (Lock{Backend: "fake:key", KeyUnusable: true, Cause: "disabled"}) ||
+		got.CacheID != "CACHE" ||
+		got.Locks[0] != (Lock{Backend: "fake:key", KeyUnusable: true, Cause: "disabled"}) ||
 		got.Place != "node:1" {
 		t.Errorf("read %+v with %+v, and %d headers", got, own, len(headers))
 	}
@@ -81,7 +83,10 @@ func TestNoCutOrChangedFilePassesForWhole(t *testing.T) {
 		for _, content := range [][]byte{whole[:i], changed} {
 			must(t, os.WriteFile(path, content, 0o600))
 			got, err := state.ReadKnown()
-			invented := slices.ContainsFunc(got, func(k Known) bool { return !slices.Contains(headers, string(k.Header)) })
+			invented := slices.ContainsFunc(
+				got,
+				func(k Known) bool { return !slices.Contains(headers, string(k.Header)) },
+			)
 			if !errors.Is(err, ErrDamaged) || invented {
 				t.Fatalf("at byte %d: %v, %v", i, got, err)
 			}

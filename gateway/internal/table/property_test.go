@@ -18,7 +18,12 @@ func TestNoOrderOfEventsBreaksARule(t *testing.T) {
 			h.now = h.now.Add([]time.Duration{0, time.Second, time.Minute, time.Hour, 13 * time.Hour}[dice.IntN(5)])
 			event := Event{Kind: Kind(dice.IntN(int(Tick) + 1)), Secret: new(envelope.Secret), At: h.now}
 			event.Reach = Reach{
-				Live: Access(min(dice.IntN(6), int(Up))), Retired: dice.IntN(4) == 0, Locked: dice.IntN(8) == 0, Lease: lease,
+				Live: Access(
+					min(dice.IntN(6), int(Up)),
+				),
+				Retired: dice.IntN(4) == 0,
+				Locked:  dice.IntN(8) == 0,
+				Lease:   lease,
 			}
 			if forgotten := h.tell(event).Has(Forget); forgotten {
 				h.row, _ = Next(Row{}, Event{Kind: Reached, Reach: h.row.Reach}, h.now)

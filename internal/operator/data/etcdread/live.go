@@ -119,13 +119,14 @@ func (l *Live) findKeyRange(ctx context.Context) error {
 		return err
 	}
 	l.header = probe.GetHeader()
-	if !l.isKine() {
+	switch {
+	case !l.isKine():
 		l.from, l.end = "\x00", "\x00"
-	} else if len(probe.GetKvs()) == 0 {
+	case len(probe.GetKvs()) == 0:
 		// An old kine understands no other end than "0". A new one takes that for a number, and finds nothing,
 		// if an old one made its SQLite table.
 		l.end = "0~"
-	} else {
+	default:
 		return l.findPaging(ctx)
 	}
 	return nil

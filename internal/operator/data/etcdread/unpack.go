@@ -33,7 +33,7 @@ func statedSize(head []byte) int64 {
 	order := binary.NativeEndian
 	pageSize := min(int64(order.Uint32(head[pageSizeAt:])), maxPageSize)
 	pages := max(order.Uint64(head[pageCountAt:]), order.Uint64(head[pageSize+pageCountAt:]))
-	return pageSize * int64(min(pages, maxUnpacked))
+	return pageSize * int64(min(pages, maxUnpacked)) //nolint:gosec // It is at most maxUnpacked.
 }
 
 // unpack returns the snapshot in a gzip or zip file, as a file that has no name and so ends with the process.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -71,7 +72,7 @@ func TestAPackedSnapshotReadsAsThePlainOneAndLeavesNoFile(t *testing.T) {
 func TestAPackedFileOfAMemberMayHaveRoomToGrow(t *testing.T) {
 	t.Parallel()
 	whole := sample(t)
-	grown := append(whole[:len(whole)-sha256.Size], make([]byte, 16<<20)...)
+	grown := slices.Concat(whole[:len(whole)-sha256.Size], make([]byte, 16<<20))
 	if got, _, err := read(t, testbed.WriteFile(t, "db.gz", gzipped(t, grown))); err != nil || len(got) != 100 {
 		t.Errorf("got %d objects and %v", len(got), err)
 	}

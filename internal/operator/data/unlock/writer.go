@@ -28,14 +28,13 @@ func (b *Backend) Specimen(ctx context.Context) (envelope.Slot, error) {
 
 // TryUnwrap returns nil if the backend opens wrapped.
 func (b *Backend) TryUnwrap(ctx context.Context, wrapped backends.Wrapped) error {
-	unwrap := func(ctx context.Context, at backends.Backend) (struct{}, error) {
-		out, err := at.Unwrap(ctx, wrapped)
-		clear(out.Plaintext)
-		return struct{}{}, err
+	unwrap := func(ctx context.Context, at backends.Backend) (backends.Unwrapped, error) {
+		return at.Unwrap(ctx, wrapped)
 	}
-	_, err := ask(ctx, b, func(ctx context.Context) (struct{}, error) {
-		return breaker.Do(ctx, "unwrap", breaker.Call[struct{}]{Backend: b.reader.Backend, Run: unwrap})
+	out, err := ask(ctx, b, func(ctx context.Context) (backends.Unwrapped, error) {
+		return breaker.Do(ctx, "unwrap", breaker.Call[backends.Unwrapped]{Backend: b.reader.Backend, Run: unwrap})
 	})
+	clear(out.Plaintext)
 	return err
 }
 
