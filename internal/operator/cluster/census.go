@@ -46,6 +46,23 @@ func (c Census) counting(now time.Time, reports []Report) []APIServer {
 	})
 }
 
+// Silence remembers when each report was first seen, so that a wrong clock takes no live one for a departed one.
+type Silence struct{ since map[string]time.Time }
+
+// Note returns the reports that it has been shown unchanged for as long as they are valid.
+func (s *Silence) Note(now time.Time, reports []Report) (silent []Report) {
+	since := map[string]time.Time{}
+	for _, r := range reports {
+		id := r.Node + " " + r.At.UTC().Format(time.RFC3339Nano)
+		since[id] = cmp.Or(s.since[id], now)
+		if now.Sub(since[id]) >= r.validity() {
+			silent = append(silent, r)
+		}
+	}
+	s.since = since
+	return silent
+}
+
 // Departed lists the reports of servers that are gone.
 func (c Census) Departed(now time.Time, reports []Report) []Report {
 	servers := c.counting(now, reports)

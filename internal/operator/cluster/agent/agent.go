@@ -55,7 +55,8 @@ type Agent struct {
 	cluster *cluster.Client
 	node    *observe.Node
 	// id tells this run of the agent from any other.
-	id string
+	id      string
+	silence cluster.Silence
 
 	// publishNow, peersNow and serverNow each wake a loop.
 	publishNow, peersNow, serverNow pause.Signal
@@ -173,13 +174,14 @@ func (a *Agent) publish(ctx context.Context, report cluster.Report) error {
 // collect deletes the reports of servers that are gone, and this agent's under a name that it no longer has.
 func (a *Agent) collect(ctx context.Context, reports []cluster.Report, own cluster.Report) error {
 	reports = slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Node == own.Node })
-	gone := slices.DeleteFunc(slices.Clone(reports), func(r cluster.Report) bool { return r.Agent != a.id || r.Host == "" })
-	if slices.ContainsFunc(reports, func(r cluster.Report) bool { return !r.IsFresh(own.At) }) {
+	silent := a.silence.Note(own.At, reports)
+	gone := slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Agent != a.id || r.Host == "" })
+	if len(silent) > 0 {
 		servers, err := a.cluster.APIServers(ctx)
 		if err != nil {
 			return err
 		}
-		gone = append(gone, cluster.Census{Servers: servers}.Departed(own.At, append(reports, own))...)
+		gone = append(gone, cluster.Census{Servers: servers}.Departed(own.At, append(silent, own))...)
 	}
 	for _, r := range gone {
 		if err := a.cluster.Delete(ctx, r.Node); err != nil {

@@ -123,6 +123,7 @@ func TestTheReportsOfDepartedServersAreCollected(t *testing.T) {
 	reports := []cluster.Report{
 		{Node: "down"},
 		{Node: "fresh", At: now, ValidSeconds: 100},
+		{Node: "late", At: now.Add(-time.Hour), ValidSeconds: 100},
 		{Node: "self.id", Host: "self", Agent: "id", At: now, ValidSeconds: 100},
 	}
 	for i := range 150 {
@@ -138,8 +139,12 @@ func TestTheReportsOfDepartedServersAreCollected(t *testing.T) {
 	}
 	a := &Agent{cluster: client, id: "id", complaints: map[string]string{}}
 	a.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
-	err = a.publish(t.Context(), cluster.Report{Node: "self", Agent: "id", At: now, ValidSeconds: 100})
-	if got := fmt.Sprint(stored()); err != nil || got != "[down fresh self]" {
-		t.Errorf("got %s, %v", got, err)
+	// A clock may be wrong, so the agent waits out each report's validity by its own.
+	for i, want := range []string{"[down fresh late self]", "[down self]"} {
+		at := now.Add(time.Duration(i) * 101 * time.Second)
+		err = a.publish(t.Context(), cluster.Report{Node: "self", Agent: "id", At: at, ValidSeconds: 100})
+		if got := fmt.Sprint(stored()); err != nil || got != want {
+			t.Errorf("got %s, %v, want %s", got, err, want)
+		}
 	}
 }

@@ -19,6 +19,7 @@ type agent struct {
 	seen             observe.Observations
 	asked, published time.Time
 	file             *encryptionfile.File
+	silence          cluster.Silence
 	// late is a report on its way.
 	late *cluster.Report
 }
@@ -92,7 +93,8 @@ func (m *machine) publish(r cluster.Report) {
 	}
 	maps.DeleteFunc(m.w.reports, func(_ string, own cluster.Report) bool { return own.Agent == r.Agent && own.Host != "" })
 	m.w.reports[r.Node] = r
-	for _, gone := range m.w.census().Departed(r.At, m.w.stored()) {
+	silent := m.agent.silence.Note(r.At, m.w.stored())
+	for _, gone := range m.w.census().Departed(r.At, append(silent, r)) {
 		delete(m.w.reports, gone.Node)
 	}
 }
