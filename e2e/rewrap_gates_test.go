@@ -255,8 +255,8 @@ func wantLaptopToNeedEverySlot(t *testing.T, r *rewrapRig) {
 	start := func(args ...string) *testbed.Process {
 		return testbed.Start(t, testbed.Binary(t, "kms-gatewayctl"), append(args, kubeconfig), nil)
 	}
-	fromLaptop := func() *testbed.Process {
-		return start("rewrap", "--output=json", "--resource=secrets", "--force", "--api-servers=1")
+	fromLaptop := func(flags ...string) *testbed.Process {
+		return start(append([]string{"rewrap", "--output=json", "--resource=secrets", "--force"}, flags...)...)
 	}
 	awaitReport := func(text string) {
 		testbed.Eventually(t, "the agent reports "+text, func() error {
@@ -270,7 +270,7 @@ func wantLaptopToNeedEverySlot(t *testing.T, r *rewrapRig) {
 	r.fill(t, cluster.DefaultNamespace, 0)
 	r.aws.SetKeyState(r.standby, fakeaws.Disabled)
 	r.node.AwaitSlots(1)
-	start("agent", "--socket="+r.socket, "--encryption-config="+r.encryption, "--interval=2s")
+	agent := start("agent", "--socket="+r.socket, "--encryption-config="+r.encryption, "--interval=1s")
 	awaitReport("degraded")
 	wantRewrap(t, fromLaptop(), 1, rewrap.Count{}, "1 of 2 slots")
 	wantUnwritten()
@@ -280,4 +280,10 @@ func wantLaptopToNeedEverySlot(t *testing.T, r *rewrapRig) {
 	awaitReport("serving")
 	wantRewrap(t, fromLaptop(), 0, rewrap.Count{Written: 3})
 	r.wantStored(t, "secrets/shop/", keyID)
+
+	// Its last report is still fresh, and would hide whatever happens to the keys from now on.
+	agent.Kill()
+	wantUnwritten = r.watchValues(t, "secrets/shop/")
+	wantRewrap(t, fromLaptop("--wait=0s"), 1, rewrap.Count{}, `"unknown"`, "stale")
+	wantUnwritten()
 }

@@ -71,12 +71,16 @@ func rewrapCommand() *cobra.Command {
 			return err
 		}
 		update, finish := progress(cmd, "rewrap")
-		job.Progress, job.Say = update, func(news string) { cmd.PrintErrln(text.Printable(news)) }
+		job.Progress, job.Say = update, sayTo(cmd)
 		report, v := job.Run(cmd.Context())
 		finish()
 		return cmp.Or(show(cmd, output, report, describeRewrap), failed(v.Err()))
 	}
 	return cmd
+}
+
+func sayTo(cmd *cobra.Command) func(news string) {
+	return func(news string) { cmd.PrintErrln(text.Printable(news)) }
 }
 
 // targetFlags adds the flags that name a cluster.

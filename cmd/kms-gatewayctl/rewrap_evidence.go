@@ -55,7 +55,7 @@ func (e *evidenceFlags) find(cmd *cobra.Command) (rest.Interface, rewrap.Witness
 		return nil, nil, err
 	}
 	client, err := cluster.NewClient(config, e.namespace)
-	return api, &rewrap.FromReports{Client: client, APIServers: e.apiServers, Otherwise: fmt.Sprintf(
+	return api, &rewrap.FromReports{Client: client, APIServers: e.apiServers, Say: sayTo(cmd), Otherwise: fmt.Sprintf(
 		`no agent reports, and this node does not tell where objects land (%v); run this as root on a `+
 			`control-plane node, or install the agents with "manifests agent"`, notHere)}, err
 }

@@ -2,12 +2,14 @@ package rewrap
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/observe"
+	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
 
 // recheckInterval is the time between a witness's questions to the API server.
@@ -75,22 +77,44 @@ type FromReports struct {
 	APIServers int
 	// Otherwise says what other evidence would do.
 	Otherwise string
+	Say       func(news string)
 
 	mu     sync.Mutex
 	asked  time.Time
 	ground Ground
 }
 
-// Look implements Witness.
+// Look implements Witness. A report stays fresh for a while after its agent has died, and so may tell of
+// former keys. A thorough look therefore waits until each is renewed, or has gone stale.
 func (w *FromReports) Look(ctx context.Context, thoroughly bool) Ground {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if thoroughly || time.Since(w.asked) > recheckInterval {
-		state := w.Client.Look(ctx, cluster.Demand{APIServers: w.APIServers, ByHand: true})
-		w.ground, w.asked = GroundOf(state), time.Now()
-		if len(state.Nodes) == 0 {
-			w.ground.Doubt(w.Otherwise)
-		}
+	if !thoroughly && time.Since(w.asked) <= recheckInterval {
+		return w.ground
+	}
+	first := w.ask(ctx)
+	if !thoroughly || w.ground.Err() != nil {
+		return w.ground
+	}
+	w.Say("Waiting for each agent's next report")
+	for latest := first; w.ground.Err() == nil && !allRenewed(first, latest); latest = w.ask(ctx) {
+		pause.For(ctx, time.Second) // Once ctx is done, the next question fails.
 	}
 	return w.ground
+}
+
+func (w *FromReports) ask(ctx context.Context) []cluster.Report {
+	state := w.Client.Look(ctx, cluster.Demand{APIServers: w.APIServers, ByHand: true})
+	w.ground, w.asked = GroundOf(state), time.Now()
+	if len(state.Nodes) == 0 {
+		w.ground.Doubt(w.Otherwise)
+	}
+	return state.Nodes
+}
+
+func allRenewed(first, latest []cluster.Report) bool {
+	return !slices.ContainsFunc(latest, func(r cluster.Report) bool {
+		isSame := func(old cluster.Report) bool { return old.Node == r.Node && old.At.Equal(r.At) }
+		return slices.ContainsFunc(first, isSame)
+	})
 }
