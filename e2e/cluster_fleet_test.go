@@ -279,6 +279,14 @@ func (f *fleet) audit(status int, without ...testbed.Backend) audit.Source {
 	return auditOf(f.t, f.envOf(operatorName), status, args...)
 }
 
+// wantLossWithout demands that some object needs those backends. That one of them writes is not enough.
+func (f *fleet) wantLossWithout(backends ...testbed.Backend) {
+	f.t.Helper()
+	if found := f.audit(1, backends...); found.Lost == 0 {
+		f.t.Fatalf("audit finds nothing that would be lost: %+v", found)
+	}
+}
+
 func wantEqual[T comparable](what string, got, want T) error {
 	if got != want {
 		return fmt.Errorf("%s is %v, want %v", what, got, want)

@@ -45,7 +45,7 @@ func (f *fleet) moveOff(old testbed.Backend) *cluster.Run {
 	f.edit(old, fresh.ReadOnly())
 	f.roll(a, b)
 	f.waitFor("rewrapped")
-	f.audit(1, old)
+	f.wantLossWithout(old)
 
 	f.edit(fresh, old.ReadOnly())
 	f.roll(b)

@@ -101,7 +101,8 @@ func (s *saga) repair() {
 
 	s.aws.ClearFaults()
 	s.waitFor("rewrapped")
-	if found := s.audit(0, s.primary); found.ShortOfSlots != 0 || !found.SlotsChecked {
+	// The answer is no while that key writes, though nothing needs it.
+	if found := s.audit(1, s.primary); found.Lost != 0 || found.ShortOfSlots != 0 || !found.SlotsChecked {
 		s.t.Fatalf("after the repair, audit finds %+v", found)
 	}
 }
@@ -114,7 +115,7 @@ func (s *saga) replaceKey() {
 		"node node-b: its gateway runs another config", "node node-c: its gateway is degraded: backend fresh",
 	})
 	s.wantNoRunToStart()
-	s.audit(1, s.primary, s.spare)
+	s.wantLossWithout(s.primary, s.spare)
 	s.allowVault(s.c.name)
 	s.roll(s.b)
 	s.waitFor("converged")
@@ -232,7 +233,7 @@ func (s *saga) rollBack() {
 	testbed.Must(s.t, wantEqual("the key_id", s.waitFor("converged").Nodes[0].Gateway.KeyID, kept))
 	s.awaitRun(cluster.Running, 7)
 	heir := s.startRewrapper(s.b, fastRewrap)
-	s.audit(1, abandoned)
+	s.wantLossWithout(abandoned)
 	leader.Kill()
 	s.waitFor("rewrapped")
 	s.audit(0, abandoned)
