@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"slices"
 	"syscall"
 	"time"
 
@@ -90,6 +89,8 @@ type machine struct {
 	skew, offset     time.Duration
 	// witnessed is how long the rewrapper has been able to see it.
 	witnessed time.Duration
+	// twinSeen is when another server last had its host name. That one's report outlives it.
+	twinSeen time.Time
 
 	config, keyID, epoch string
 	callers              *adminpb.Callers
@@ -133,8 +134,7 @@ func (m *machine) has(f fault) bool { return m.faults[f] > 0 }
 func (m *machine) isHeard() bool { return !m.has(agentDown) && !m.has(agentCutOff) && m.offset == 0 }
 
 func (m *machine) hasOwnLease() bool {
-	isTwin := func(other *machine) bool { return other != m && other.host == m.host }
-	return m.kind == "node" && !m.w.pods && !slices.ContainsFunc(m.w.machines, isTwin)
+	return m.kind == "node" && !m.w.pods && m.w.now.Sub(m.twinSeen) > blind
 }
 
 func (m *machine) suffer(f fault) {
@@ -192,6 +192,9 @@ func (m *machine) advance() {
 		m.serve()
 	}
 	m.observe()
+	if m.kind == "twin" {
+		m.w.machines[0].twinSeen = m.w.now
+	}
 	m.witnessed += tick
 	if !m.isHeard() || m.has(serverDown) || m.w.outages > 0 {
 		m.witnessed = 0
