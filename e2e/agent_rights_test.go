@@ -106,9 +106,13 @@ func (r agentRig) wantEachRightNeeded(t *testing.T, w installedWorkload) {
 		testbed.Must(t, r.api.core.RESTClient().Delete().
 			AbsPath("/apis/coordination.k8s.io/v1/namespaces", w.namespace, "leases").Do(t.Context()).Error())
 		testbed.Must(t, reports.Publish(t.Context(), cluster.Report{Node: "departed"}))
+		complaint := "forbidden"
+		if slices.Contains(right.role.Rules[right.rule].Resources, "endpoints") {
+			complaint = "read the endpoints"
+		}
 		p := w.start(t)
 		p.Await("misses the right to "+right.String(), func() error {
-			return testbed.Mentions(strings.ToLower(p.Output()), "forbidden")
+			return testbed.Mentions(strings.ToLower(p.Output()), complaint)
 		})
 		if !p.Running() {
 			t.Errorf("without the right to %s it exited: %s", right, p.Output())
