@@ -55,6 +55,7 @@ func startWorkloadBench(b *testing.B, secrets int) *workloadBench {
 	w.kubeconfig = countedKubeconfig(b, api.config, new(atomic.Int64))
 	w.agent = testbed.Start(b, testbed.Binary(b, "kms-gatewayctl"), []string{
 		"agent", "--socket=" + w.node.Socket, "--kubeconfig=" + countedKubeconfig(b, api.config, &w.agentCalls),
+		"--encryption-config=" + encryption,
 	}, nil)
 	w.await(b, "converged")
 	return w

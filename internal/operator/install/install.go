@@ -37,7 +37,8 @@ func all() []target {
 		{"sidecar", targets.Sidecar, "key-cache role-arn namespace policy-arn kube2iam-role"},
 		{"iam", targets.IAM, "role-arn"},
 		{rewrapJob, targets.RewrapJob, "namespace resource force server reports-namespace api-servers"},
-		{agent, targets.Agent, "namespace resource server socket node-server node-encryption-config rewrap settle api-servers"},
+		{agent, targets.Agent, "namespace resource server socket node-server node-encryption-config " +
+			"rewrap settle api-servers"},
 	}
 }
 
