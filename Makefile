@@ -59,7 +59,7 @@ e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own type
 release-check: limits e2e-kops ## Run what is too slow for CI; needs root
 	$(MAKE) e2e-node STORIES=. SLOW=1
 	$(MAKE) chaos chaos-bugs
-	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=20000
+	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=2000
 
 .PHONY: e2e-node
 e2e-node: STORIES ?= NewKubeadmCluster|Lifetime

@@ -120,7 +120,9 @@ func TestConvergence(t *testing.T) {
 
 		"node b: its API server has written secrets through identity": bypass("secrets"),
 		"node b: its API server has written objects":                  bypass(""),
-		"node b: its report is stale, from":                           func(s *scene) { s.Servers[1].Renewed = s.now.Add(91 * time.Second) },
+		"node b: its report is stale, from": func(s *scene) {
+			s.Servers[1].Renewed = s.now.Add(91 * time.Second)
+		},
 		"node c: its API server holds no": func(s *scene) {
 			s.Servers, s.Reports[2].Server.MetricsError = s.Servers[:2], "401"
 		},

@@ -23,7 +23,7 @@ func TestWhatProvesThatAFileIsInForce(t *testing.T) {
 		want    verdict.Answer
 	}{
 		"its hash":              {before, view{ConfigHash: servermetrics.Hash("text")}, verdict.Yes},
-		"another hash":          {after, view{ConfigHash: servermetrics.Hash("other"), Reloaded: after}, verdict.Unknown},
+		"another hash":          {after, view{ConfigHash: "other", Reloaded: after}, verdict.Unknown},
 		"started since":         {after, view{}, verdict.Yes},
 		"reloaded since":        {before, view{Reloaded: after}, verdict.Yes},
 		"changed since a start": {before, view{}, verdict.Unknown},
@@ -32,7 +32,8 @@ func TestWhatProvesThatAFileIsInForce(t *testing.T) {
 		"no known start":        {StartOf(view{}), view{}, verdict.Unknown},
 	} {
 		v := InForce(file, tc.started, tc.view)
-		if v.Answer() != tc.want || (tc.want != verdict.Yes && !strings.Contains(v.String(), "restart kube-apiserver")) {
+		hasCure := strings.Contains(v.String(), "restart kube-apiserver")
+		if v.Answer() != tc.want || hasCure == (tc.want == verdict.Yes) {
 			t.Errorf("%s: %v", name, v)
 		}
 	}
@@ -55,7 +56,7 @@ func TestTheAPIServersArguments(t *testing.T) {
 
 		"--etcd-cafile=ca --etcd-certfile=crt --etcd-keyfile=key --etcd-prefix=/p": " false" + local +
 			"{[] [] ca crt key /p}",
-		"--etcd-servers=a --etcd-servers=b --etcd-servers-overrides=/events#c;d,/pods#a;b,apps/x#c;d": " false" + local +
+		"--etcd-servers=a --etcd-servers=b --etcd-servers-overrides=/events#c;d,/pods#a;b,/x#c;d": " false" + local +
 			"{[a b] [c,d]    /registry}",
 	} {
 		s, err := parseArgs(strings.Fields(args))
@@ -65,7 +66,8 @@ func TestTheAPIServersArguments(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", args, got, want)
 		}
 	}
-	if _, err := parseArgs([]string{"--secure-port=https"}); err == nil || !strings.Contains(err.Error(), "secure-port") {
+	_, err := parseArgs([]string{"--secure-port=https"})
+	if err == nil || !strings.Contains(err.Error(), "secure-port") {
 		t.Errorf("a port that is no number gives %v", err)
 	}
 }

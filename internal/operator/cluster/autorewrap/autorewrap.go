@@ -147,7 +147,8 @@ func (r *Rewrapper) lead(ctx context.Context) {
 		}
 		if run := step.Start; run != nil {
 			r.announce(ctx, corev1.EventTypeNormal, "RewrapStarted", fmt.Sprintf(
-				"Rewrapping %s under %s, with %d objects done.", strings.Join(run.Resources, ", "), run.KeyID, run.Done))
+				"Rewrapping %s under %s, with %d objects done.",
+				strings.Join(run.Resources, ", "), run.KeyID, run.Done))
 			current = r.start(ctx, *run, state)
 		}
 		pause.For(ctx, r.Interval)

@@ -91,7 +91,9 @@ func (m *machine) publish(r cluster.Report) {
 	if m.w.blindfold == noLongHost && m.kind == "long host" {
 		return
 	}
-	maps.DeleteFunc(m.w.reports, func(_ string, own cluster.Report) bool { return own.Agent == r.Agent && own.Host != "" })
+	maps.DeleteFunc(m.w.reports, func(_ string, own cluster.Report) bool {
+		return own.Agent == r.Agent && own.Host != ""
+	})
 	m.w.reports[r.Node] = r
 	silent := m.agent.silence.Note(r.At, m.w.stored())
 	for _, gone := range m.w.census().Departed(r.At, append(silent, r)) {

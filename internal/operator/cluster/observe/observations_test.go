@@ -103,7 +103,7 @@ func TestMetricsFromBeforeAChangeOfTheFileProveNothing(t *testing.T) {
 	for second, proves := range map[int64]bool{1: false, 3: true} {
 		var o Observations
 		o.NoteFile(file, nil, isOurs)
-		o.NoteMetrics(time.Unix(second, 0), time.Unix(0, 0), servermetrics.View{ConfigHash: servermetrics.Hash("")}, nil)
+		o.NoteMetrics(time.Unix(second, 0), time.Time{}, servermetrics.View{ConfigHash: servermetrics.Hash("")}, nil)
 		if unknown := o.Report(time.Unix(4, 0)).Server.Encryption.Unknown; (unknown == "") != proves {
 			t.Errorf("read at %d: %q", second, unknown)
 		}
@@ -118,7 +118,8 @@ func TestTheSeedOutlastsARestartOfTheGateway(t *testing.T) {
 	alarms := []*adminpb.Alarm{{Kind: "stranded", Message: "1 KEK"}}
 	changed := o.NoteGateway(&adminpb.GetStatusResponse{Epoch: "2", Alarms: alarms}, nil)
 	g := o.Report(time.Unix(3, 0)).Gateway
-	if got := fmt.Sprintf("%s %s %v", g.SeedHeader, g.SeedKey, g.Alarms); !changed || got != "seed key [{stranded 1 KEK}]" {
+	got := fmt.Sprintf("%s %s %v", g.SeedHeader, g.SeedKey, g.Alarms)
+	if !changed || got != "seed key [{stranded 1 KEK}]" {
 		t.Errorf("got %s, and changed is %t", got, changed)
 	}
 }
