@@ -53,6 +53,8 @@ type Error struct {
 	// StillUnwraps marks a refusal of Wrap alone, as by a key that has expired.
 	// It is no revocation, so reads go on.
 	StillUnwraps bool
+	// Missing marks an unusable key that does not exist.
+	Missing bool
 	// Code is the vendor's error code.
 	Code string
 	// Action is what was attempted, in the vendor's permission vocabulary.
@@ -92,6 +94,28 @@ func (e *Error) Unwrap() error { return e.Err }
 // MayStillUnwrap reports whether a key that met this error in Wrap may yet be fit to unwrap.
 func (e *Error) MayStillUnwrap() bool {
 	return e.StillUnwraps || e.Kind == BadRequest || (e.Kind == Denied && !e.BadCredentials)
+}
+
+// OfMissingKey sets Missing, and returns e.
+func (e *Error) OfMissingKey() *Error {
+	e.Missing = true
+	return e
+}
+
+// Reason says why a key fails in a word that programs may rely on, whatever the vendor. The list is fixed.
+func (e *Error) Reason() string {
+	switch {
+	case e.Kind == Denied, e.BadCredentials:
+		return "access_denied"
+	case e.Kind == KeyUnusable && e.Missing:
+		return "key_not_found"
+	case e.Kind != Outage:
+		return "key_disabled"
+	case e.Throttled:
+		return "throttled"
+	default:
+		return "unreachable"
+	}
 }
 
 // AsError returns the first [*Error] in the chain of a non-nil err, or else an

@@ -109,6 +109,9 @@ func describe(w io.Writer, r *adminpb.GetStatusResponse) {
 		fmt.Fprintf(w, ", key_id %s, %d of %d slots, lease left %v\n",
 			r.GetKeyId(), r.GetSlots(), r.GetConfiguredSlots(), r.GetLeaseLeft().AsDuration().Round(time.Second))
 	}
+	if r.GetReason() != "" {
+		fmt.Fprintf(w, "  reason: %s\n", r.GetReason())
+	}
 	if r.Pending != nil {
 		fmt.Fprintf(w, "  pending: %s\n", r.GetPending())
 	}
@@ -119,6 +122,9 @@ func describe(w io.Writer, r *adminpb.GetStatusResponse) {
 		state := strings.ReplaceAll(b.GetHealth(), adminpb.NotProbed, "not probed")
 		if b.Problem != nil {
 			state += ": " + b.GetProblem()
+		}
+		if b.GetReason() != "" {
+			state += " (reason: " + b.GetReason() + ")"
 		}
 		place := strings.TrimSpace(b.GetType() + " " + b.GetLocation())
 		fmt.Fprintf(w, "  backend %s (%s), breaker %s: %s\n", b.GetName(), place, b.GetBreaker(), state)

@@ -22,7 +22,7 @@ type gauges struct {
 
 	phase, ready, locked, key, slots, wanted, lease, cached, unreadable, directory metric.Float64ObservableGauge
 
-	alarm, holder, up, breaker, hasSlot, expiry, tokenEnding metric.Float64ObservableGauge
+	alarm, holder, up, failing, breaker, hasSlot, expiry, tokenEnding metric.Float64ObservableGauge
 }
 
 func (g *Gateway) observeState(meter metric.Meter) error {
@@ -50,6 +50,7 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 			"How long the current KEK serves if no backend opens it again."),
 		cached:  gauge("cached_keys", "KEKs in the cache."),
 		up:      gauge("backend_up", "1 if the latest probe passed."),
+		failing: gauge("backend_failing", "1 while the backend fails, with the reason as a label."),
 		breaker: gauge("backend_breaker_state", "0 closed, 1 half-open, 2 open."),
 		hasSlot: gauge("backend_has_slot", "1 if the backend has a slot on the current KEK."),
 		expiry:  gauge("credential_expiry_timestamp_seconds", "When the credentials in use expire."),
@@ -126,6 +127,9 @@ func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r *adminpb.
 		}
 		if probed {
 			set(g.up, oneIf(b.Problem == nil), name, location)
+		}
+		if b.GetReason() != "" {
+			set(g.failing, 1, name, location, attribute.String("reason", b.GetReason()))
 		}
 		set(g.breaker, float64(slices.Index([]string{"closed", "half-open", "open"}, b.GetBreaker())), name, location)
 		if expiry := b.GetCredentialExpiry(); expiry != nil {

@@ -62,6 +62,7 @@ func sortError(err error, action, key string, id *identity) *backends.Error {
 		e.Throttled = true
 	}
 	e.Kind, e.Cure = sortCode(e.Code, message, action)
+	e.Missing = e.Code == "NotFoundException" || e.Code == "InvalidArnException"
 	if fromExternalKeyStore(e) {
 		e.Kind, e.Cure = backends.Outage, "check the external key store's proxy and key manager"
 		e.Throttled = strings.Contains(message, "very high request rate")

@@ -107,6 +107,7 @@ func sortKeyError(err error, op operation) *backends.Error {
 				return &backends.Error{
 					Kind: rule.kind, BadCredentials: rule.status == http.StatusUnauthorized,
 					StillUnwraps: op == wrapKey && (code == keyExpired || code == keyNotYetValid),
+					Missing:      rule.status == http.StatusNotFound,
 					Code:         code, Err: errors.New(rule.cause), Cure: rule.cure,
 				}
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/azurekv"
 	"github.com/kmsgateway/kms-gateway/backends/backendtest"
+	"github.com/kmsgateway/kms-gateway/internal/testing/backendcall"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeazure"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -106,6 +107,7 @@ func TestADeletedKeyIsUnusableUntilRecovered(t *testing.T) {
 	wrapped := wrap(t, b)
 	undo := fake.Delete("k8s")
 	fails(t, wrapError(t, b), backends.KeyUnusable, "recover the deleted key")
+	backendcall.WantReason(t, wrapError(t, b), "key_not_found")
 	undo()
 	opens(t, b, wrapped)
 }

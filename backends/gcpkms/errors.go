@@ -60,7 +60,8 @@ func sortKMS(err error, action string) *backends.Error {
 	case r.code == "PERMISSION_DENIED":
 		return r.as(backends.Denied, "permission denied", denialCure(r))
 	case r.code == "NOT_FOUND":
-		return r.as(backends.KeyUnusable, "the key does not exist", "check its project, location, key ring and name")
+		return r.as(backends.KeyUnusable, "the key does not exist",
+			"check its project, location, key ring and name").OfMissingKey()
 	case r.code == "FAILED_PRECONDITION":
 		return sortPrecondition(r)
 	case r.code == "INVALID_ARGUMENT" && (r.has("INVALID_CHECKSUM") || r.says("checksum")):

@@ -61,10 +61,12 @@ func TestVersions(t *testing.T) {
 	}
 	fake.SetState(cfg.Key, 1, fakegcp.Destroyed)
 	wantKind(t, backendcall.TryUnwrap(t, b, old), backends.KeyUnusable, "destroyed")
+	backendcall.WantReason(t, backendcall.TryUnwrap(t, b, old), "key_disabled")
 	testbed.Must(t, backendcall.TryUnwrap(t, b, fresh))
 
 	cfg.Key += "-missing"
 	wantKind(t, backendcall.TryWrap(t, open(t, cfg)), backends.KeyUnusable, "NOT_FOUND", cfg.Key)
+	backendcall.WantReason(t, backendcall.TryWrap(t, open(t, cfg)), "key_not_found")
 }
 
 func TestChecksums(t *testing.T) {

@@ -116,7 +116,8 @@ func (b *backend) load(ctx context.Context) (aead cipher.AEAD, fingerprint strin
 
 func (b *backend) read() ([]byte, error) {
 	fail := func(kind backends.Kind, err error, cure string) ([]byte, error) {
-		return nil, &backends.Error{Kind: kind, Action: "read the local key", Err: err, Cure: cure}
+		missing := errors.Is(err, fs.ErrNotExist)
+		return nil, &backends.Error{Kind: kind, Missing: missing, Action: "read the local key", Err: err, Cure: cure}
 	}
 	text, err := secretfile.Read(b.path)
 	switch {

@@ -59,7 +59,7 @@ func (s session) keys(label string, use uint) ([]key, error) {
 	}
 	if len(handles) == 0 {
 		return nil, &backends.Error{
-			Kind: backends.KeyUnusable, Err: errNoKey,
+			Kind: backends.KeyUnusable, Missing: true, Err: errNoKey,
 			Cure: "correct key, or restore the key with CKA_ENCRYPT and CKA_DECRYPT set",
 		}
 	}

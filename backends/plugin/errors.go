@@ -45,7 +45,7 @@ func (b *backend) sort(ctx context.Context, action string, err error) error {
 	case codes.PermissionDenied, codes.Unauthenticated:
 		e.Kind, e.BadCredentials = backends.Denied, code == codes.Unauthenticated
 	case codes.FailedPrecondition, codes.NotFound:
-		e.Kind = backends.KeyUnusable
+		e.Kind, e.Missing = backends.KeyUnusable, code == codes.NotFound
 	case codes.ResourceExhausted:
 		e.Throttled = true
 	case codes.Unimplemented:

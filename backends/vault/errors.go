@@ -82,10 +82,10 @@ func sortTransit(err error, operation, path string) *backends.Error {
 		return r.as(backends.Denied, "permission denied",
 			`grant "update" on `+path+" in the token's policy, and check that the token is live")
 	case r.status == http.StatusNotFound && r.says("no handler for route", "unsupported path", "namespace not found"):
-		return r.as(backends.KeyUnusable, "no Transit engine serves "+path, "check mount and namespace")
+		return r.as(backends.KeyUnusable, "no Transit engine serves "+path, "check mount and namespace").OfMissingKey()
 	case invalid && r.says("key not found", "soft-deleted"):
 		return r.as(backends.KeyUnusable, "the key does not exist",
-			"check its name or restore it from a backup; a new key of that name opens no old data")
+			"check its name or restore it from a backup; a new key of that name opens no old data").OfMissingKey()
 	case (invalid || r.status == http.StatusInternalServerError) &&
 		r.says("not supported for key type", "key derivation"):
 		return r.as(backends.KeyUnusable, "the key cannot encrypt, or needs a context",

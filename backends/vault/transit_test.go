@@ -86,6 +86,7 @@ func TestKeyLife(t *testing.T) {
 	v.Write("sys/policies/acl/k", params{"policy": `path "transit/*" { capabilities = ["create", "update"] }`})
 	v.DeleteKey("k")
 	backendcall.WantKind(t, backendcall.TryWrap(t, b), backends.KeyUnusable, "does not exist")
+	backendcall.WantReason(t, backendcall.TryWrap(t, b), "key_not_found")
 	backendcall.WantKind(t, backendcall.TryUnwrap(t, b, second), backends.KeyUnusable, "does not exist")
 
 	v.CreateKey("k")

@@ -9,13 +9,14 @@
 package adminpb
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -110,7 +111,9 @@ type GetStatusResponse struct {
 	// The absolute path of the config file, as the gateway sees it.
 	ConfigFile string `protobuf:"bytes,25,opt,name=config_file,json=configFile,proto3" json:"config_file,omitempty"`
 	// In the direct format, the key behind a key_id that is an alias.
-	AliasOf       string `protobuf:"bytes,26,opt,name=alias_of,json=aliasOf,proto3" json:"alias_of,omitempty"`
+	AliasOf string `protobuf:"bytes,26,opt,name=alias_of,json=aliasOf,proto3" json:"alias_of,omitempty"`
+	// If the keyring cannot serve, the reason of the first backend that has one. A refusal goes before an outage.
+	Reason        string `protobuf:"bytes,29,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +326,13 @@ func (x *GetStatusResponse) GetConfigFile() string {
 func (x *GetStatusResponse) GetAliasOf() string {
 	if x != nil {
 		return x.AliasOf
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetReason() string {
+	if x != nil {
+		return x.Reason
 	}
 	return ""
 }
@@ -743,7 +753,9 @@ type Backend struct {
 	// "exit", "wait" or "failover". Empty for a backend whose denial only fails a call.
 	OnAccessDenied string `protobuf:"bytes,14,opt,name=on_access_denied,json=onAccessDenied,proto3" json:"on_access_denied,omitempty"`
 	// Why health is not "ok", for a backend that is probed.
-	Problem       *string `protobuf:"bytes,15,opt,name=problem,proto3,oneof" json:"problem,omitempty"`
+	Problem *string `protobuf:"bytes,15,opt,name=problem,proto3,oneof" json:"problem,omitempty"`
+	// The problem in a stable word: "access_denied", "key_disabled", "key_not_found", "throttled" or "unreachable".
+	Reason        string `protobuf:"bytes,16,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +891,13 @@ func (x *Backend) GetOnAccessDenied() string {
 func (x *Backend) GetProblem() string {
 	if x != nil && x.Problem != nil {
 		return *x.Problem
+	}
+	return ""
+}
+
+func (x *Backend) GetReason() string {
+	if x != nil {
+		return x.Reason
 	}
 	return ""
 }
@@ -1129,7 +1148,7 @@ var File_kmsgateway_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1fkmsgateway/admin/v1/admin.proto\x12\x13kmsgateway.admin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xf5\a\n" +
+	"\x10GetStatusRequest\"\x8d\b\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x16\n" +
@@ -1164,7 +1183,8 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\tunlearned\x18\x18 \x01(\bR\tunlearned\x12\x1f\n" +
 	"\vconfig_file\x18\x19 \x01(\tR\n" +
 	"configFile\x12\x19\n" +
-	"\balias_of\x18\x1a \x01(\tR\aaliasOfB\b\n" +
+	"\balias_of\x18\x1a \x01(\tR\aaliasOf\x12\x16\n" +
+	"\x06reason\x18\x1d \x01(\tR\x06reasonB\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_pending\"5\n" +
@@ -1198,7 +1218,7 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\rR\x05count\x127\n" +
-	"\tlast_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\blastTime\"\x9c\x04\n" +
+	"\tlast_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\blastTime\"\xb4\x04\n" +
 	"\aBackend\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x10\n" +
@@ -1216,7 +1236,8 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\x0flast_error_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rlastErrorTime\x12\x18\n" +
 	"\aretired\x18\r \x01(\bR\aretired\x12(\n" +
 	"\x10on_access_denied\x18\x0e \x01(\tR\x0eonAccessDenied\x12\x1d\n" +
-	"\aproblem\x18\x0f \x01(\tH\x01R\aproblem\x88\x01\x01B\r\n" +
+	"\aproblem\x18\x0f \x01(\tH\x01R\aproblem\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x10 \x01(\tR\x06reasonB\r\n" +
 	"\v_last_errorB\n" +
 	"\n" +
 	"\b_problem\"\x0f\n" +

@@ -71,6 +71,9 @@ func (k *Keyring) Report() *adminpb.GetStatusResponse {
 			r.Backends = append(r.Backends, s.reportLocation(m, l))
 		}
 	}
+	if s.fault != nil {
+		r.Reason = firstReason(r.GetBackends())
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	r.CachedKeys, r.KnownKeys = count(k.open), count(k.known)
@@ -83,6 +86,17 @@ func (k *Keyring) Report() *adminpb.GetStatusResponse {
 		r.Directories = append(r.Directories, k.disk.keysHealth.report())
 	}
 	return r
+}
+
+// firstReason prefers a refusal, which will not pass by itself.
+func firstReason(all []*adminpb.Backend) (reason string) {
+	for _, b := range all {
+		if b.GetHealth() == backends.Denied.String() || b.GetHealth() == backends.KeyUnusable.String() {
+			return b.GetReason()
+		}
+		reason = cmp.Or(reason, b.GetReason())
+	}
+	return reason
 }
 
 func count(n int) uint32 { return uint32(n) } //nolint:gosec // Counts here are small, and never negative.
@@ -98,16 +112,19 @@ func (s *snapshot) reportLocation(m member, l *location) *adminpb.Backend {
 		Principal: text.Printable(info.Principal), CredentialExpiry: adminpb.Time(info.CredentialExpiry),
 		LastError: adminpb.Text(last), LastErrorTime: adminpb.Time(lastAt),
 	}
-	if m.probed() {
-		verdict := health.Err
-		if !health.Probed() {
-			verdict = cmp.Or(health.Refusal, errNotProbed)
-		}
-		r.Health, r.Problem = breaker.Result(verdict), adminpb.Text(verdict)
+	verdict := health.Err
+	if !health.Probed() {
+		verdict = cmp.Or(health.Refusal, errNotProbed)
 	}
-	if answer := m.backend.unwrapAnswer.Load(); answer != nil && policy.IsRefusal(*answer) && !m.writes() &&
-		!m.Retired {
-		r.Health, r.Problem = breaker.Result(*answer), adminpb.Text(*answer)
+	answer := m.backend.unwrapAnswer.Load()
+	if answer != nil && policy.IsRefusal(*answer) && !m.writes() && !m.Retired {
+		verdict = *answer
+	} else if !m.probed() {
+		return r
+	}
+	r.Health, r.Problem = breaker.Result(verdict), adminpb.Text(verdict)
+	if verdict != nil && !errors.Is(verdict, errNotProbed) {
+		r.Reason = backends.AsError(verdict).Reason()
 	}
 	return r
 }

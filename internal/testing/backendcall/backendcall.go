@@ -43,3 +43,11 @@ func WantKind(t *testing.T, err error, kind backends.Kind, words ...string) {
 	}
 	testbed.Must(t, testbed.Mentions(err.Error(), words...))
 }
+
+// WantReason demands the stable word for an error.
+func WantReason(t *testing.T, err error, reason string) {
+	t.Helper()
+	if err == nil || backends.AsError(err).Reason() != reason {
+		t.Fatalf("got %v, want the reason %s", err, reason)
+	}
+}
