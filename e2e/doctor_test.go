@@ -68,7 +68,19 @@ func TestDoctorFromInitToARunningCluster(t *testing.T) {
 		return "--config=" + out
 	}
 	config := configWith(",caFile=" + s.vault.CAFile + ",tokenFile=" + token)
-	runCtl(t, env, 0, "manifests", "static-pod", config, "--image", sampleImage, "--out", dir)
+	runCtl(
+		t,
+		env,
+		0,
+		"manifests",
+		"static-pod",
+		config,
+		"--encryption-config=none",
+		"--image",
+		sampleImage,
+		"--out",
+		dir,
+	)
 	runPodAsThisUser(t, dir+"/kms-gateway.yaml")
 	readFirst, encryption := dir+"/encryption-config-1-read.yaml", dir+"/encryption-config-2-write.yaml"
 	files := func(encryption string, more ...string) []string {

@@ -51,6 +51,7 @@ func TestOnANodeTheToolsNeedNoFlag(t *testing.T) {
 	want(0, []string{"doctor"}, "Passed", "Found --encryption-config "+file, "Found --etcd-prefix /elsewhere")
 	want(0, []string{"audit"}, "Verdict: yes", "Found --endpoints "+store.url(), "Found --config")
 	want(1, withoutOld, "Verdict: no", "decryptOnly")
+	want(0, []string{"manifests", "systemd"}, "Found --encryption-config "+file, "need no change", fresh.AWS.Key)
 
 	edited := n.Config(testbed.Ring(old.ReadOnly(), fresh))
 	replaceFile(t, n.ConfigFile(), edited)
@@ -63,6 +64,7 @@ func TestOnANodeTheToolsNeedNoFlag(t *testing.T) {
 	replaceFile(t, file, append(text, "# edited\n"...))
 	want(1, withoutOld, "Verdict: unknown", "restart kube-apiserver")
 	want(1, []string{"doctor"}, "in-force")
+	want(78, []string{"manifests", "systemd"}, "restart kube-apiserver", "--encryption-config FILE")
 	// The hash in /metrics proves what the file's age no longer can.
 	replaceFile(t, file, text)
 	want(0, withoutOld, "Verdict: yes")

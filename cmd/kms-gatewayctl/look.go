@@ -123,16 +123,21 @@ func (l *look) fillGateway() (args []string, err error) {
 	return nil, nil
 }
 
+// fileInForce says whether the API server runs l.file.
+func (l *look) fileInForce() verdict.Verdict {
+	if v := node.InForce(l.file, l.server.Started, servermetrics.View{}); v.Answer() == verdict.Yes {
+		return v
+	}
+	return node.InForce(l.file, l.server.Started, l.serverMetrics())
+}
+
 // inForce says whether the API server and the gateway run the files that are on the node.
 func (l *look) inForce() (v verdict.Verdict) {
 	if l.file == nil {
 		v.Saw("the API server has no EncryptionConfiguration")
 		return v
 	}
-	v = node.InForce(l.file, l.server.Started, servermetrics.View{})
-	if v.Answer() != verdict.Yes {
-		v = node.InForce(l.file, l.server.Started, l.serverMetrics())
-	}
+	v = l.fileInForce()
 	for _, g := range l.gateways {
 		process, _ := g.Process(l.cmd.Context()) // If it is out of sight, its path may hold here as well.
 		file, err := config.ReadFile(process.Path(g.Status.GetConfigFile()))

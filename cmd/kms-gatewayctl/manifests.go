@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/check/doctor"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
@@ -21,9 +22,9 @@ func manifestsCommand() *cobra.Command {
 		Use:   "manifests TARGET [--key KEY | --config FILE]",
 		Short: "Generate the files that install the gateway",
 		Long: "Generate the files that install the gateway. No cluster is touched.\n\nTargets: " + targets +
-			".\n\nAll but rewrap-job and agent need --key or --config. " +
-			"If the cluster encrypts anything already, give --encryption-config.",
-		Example: `  kms-gatewayctl manifests kops --key KEY_ARN --image IMAGE --cluster cluster.yaml --out kms
+			".\n\nAll but rewrap-job and agent need --key or --config. On a control-plane node, kubeadm, static-pod " +
+			"and systemd\nfind what the cluster encrypts today. Otherwise an install needs --encryption-config.",
+		Example: `  kms-gatewayctl manifests kubeadm --key KEY_ARN --image IMAGE --encryption-config none --out kms
   kms-gatewayctl manifests systemd --config config.yaml --encryption-config present.yaml --out kms
   kms-gatewayctl manifests iam --key KEY_ARN --role-arn ROLE_ARN
   kms-gatewayctl manifests rewrap-job --image IMAGE --namespace shop | kubectl apply -f -
@@ -33,8 +34,12 @@ func manifestsCommand() *cobra.Command {
 			if len(args) != 1 {
 				return errors.New("name one target: " + targets)
 			}
+			findPresent(cmd, args[0], &o)
 			out, err := install.Generate(args[0], o)
 			if err != nil {
+				return err
+			}
+			if err := doctor.Review(out); err != nil {
 				return err
 			}
 			return emit(cmd, dir, out)
@@ -42,7 +47,9 @@ func manifestsCommand() *cobra.Command {
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringVar(&o.Key, "key", "", "AWS KMS key, to be served in the direct format")
+	f.StringVar(&o.Key, "key", "", "AWS KMS key: an id, ARN or alias")
+	f.StringVar(&o.Format, "format", "",
+		"format of --key: envelope or direct (default: envelope, but direct in place of another plugin)")
 	f.Func("encryption-context", "encryption context of --key, as `k=v,k=v`", func(value string) (err error) {
 		// The daemon pairs repeats with keys by position, so merging them would give another context.
 		if f.Changed("encryption-context") {
@@ -56,7 +63,9 @@ func manifestsCommand() *cobra.Command {
 	f.StringVar(&o.Image, "image", "", "the gateway's container image")
 	f.StringVar(&dir, "out", "", "directory to write the files to (default: print them)")
 	f.StringVar(&o.EncryptionConfigFile, "encryption-config", "",
-		"the cluster's present EncryptionConfiguration, all of which is kept")
+		"the cluster's present EncryptionConfiguration, all of which is kept, or none (default: this node's)")
+	f.StringSliceVar(&o.Encrypt, "encrypt", nil,
+		"for a cluster that encrypts nothing yet: resources to encrypt beside secrets, or '*.*' for all")
 	f.StringVar(&o.KMSVersion, "kms-version", "v2", "KMS API that writes: v2, or v1 for old clusters")
 	f.StringVar(&o.OTLPEndpoint, "otlp-endpoint", "", "URL that receives traces and metrics by OTLP")
 	f.StringVar(&o.MetricsAddress, "metrics-address", "",
@@ -88,8 +97,8 @@ func manifestsCommand() *cobra.Command {
 	f.StringVar(&o.NodeServer, "node-server", "",
 		"agent: the URL of each node's own API server (default https://127.0.0.1:6443)")
 	f.StringVar(&o.NodeEncryptionConfig, "node-encryption-config", "",
-		"agent: the EncryptionConfiguration's path on each node (default: --encryption-config if that is under "+
-			"/etc, /srv or /var/lib, or else /etc/kubernetes/encryption/config.yaml)")
+		"agent, kubeadm: the EncryptionConfiguration's path on each node (default: --encryption-config if that is "+
+			"under /etc, /srv or /var/lib, or else /etc/kubernetes/encryption/config.yaml)")
 	f.BoolVar(&o.Rewrap, "rewrap", false, `agent: add the rewrapper, which runs "rewrap --watch"`)
 	f.StringVar(&o.Settle, "settle", "", "agent: how long the cluster must be converged before a rewrap (default 3m)")
 	f.IntVar(&o.APIServers, "api-servers", 0,
@@ -107,7 +116,9 @@ func emit(cmd *cobra.Command, dir string, out plan.Output) error {
 			return failure{err}
 		}
 	} else {
-		if err := install.Write(dir, out); err != nil {
+		if err := install.Write(dir, out); errors.Is(err, install.ErrInTheWay) {
+			return err
+		} else if err != nil {
 			return failure{err}
 		}
 		for _, f := range out.Files {

@@ -14,8 +14,9 @@ func TestManifestsExitStatusAndKeptKeys(t *testing.T) {
 	present := testbed.WriteFile(t, "present.yaml", []byte(
 		"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], "+
 			"providers: [{aescbc: {keys: [{name: a, secret: HIDDENHIDDENHIDDENHIDDENHIDDENHI}]}}]}]"))
-	step := testbed.WriteFile(t, "encryption-config-1-read.yaml", nil)
-	testbed.Must(t, os.Chmod(step, 0o644)) //nolint:gosec // This mode must not carry over.
+	step := filepath.Join(t.TempDir(), "encryption-config-1-read.yaml")
+	own := filepath.Dir(testbed.WriteFile(t, "config.yaml", nil))
+	const systemd = "manifests systemd --encryption-config none --key k"
 	for _, c := range []struct {
 		args, want string
 		status     int
@@ -25,12 +26,18 @@ func TestManifestsExitStatusAndKeptKeys(t *testing.T) {
 		{"manifest", "Did you mean", exitBadInput},
 		{"manifests", "name one target", exitBadInput},
 		{"manifests iam --kye k", "--help", exitBadInput},
-		{"manifests systemd --key k", "Type=notify", 0},
-		{"manifests systemd --key k --key-cache", "has no KEK to cache", exitBadInput},
-		{"manifests systemd --key k --encryption-context [a=b,c=d]", "a: b\n", 0},
-		{"manifests systemd --key k --encryption-context a=b,c", "must be key=value", exitBadInput},
-		{"manifests systemd --key k --encryption-context a=b --encryption-context c=d", "give it once", exitBadInput},
-		{"manifests systemd --key k --out " + present, "not a directory", exitFailed},
+		{"manifests iam --key k", "kms:Decrypt", 0},
+		{"manifests sidecar --key k --image i --namespace a", "--encryption-config none", exitBadInput},
+		{"manifests kops --key k --image i --encryption-config=", "--encryption-config none", exitBadInput},
+		{systemd, "--encrypt '*.*'", 0},
+		{systemd + " --encrypt *.*", "- '*.*'\n", 0},
+		{systemd + " --encrypt configmap", "would fail doctor: resource-name configmap", exitBadInput},
+		{systemd + " --format direct --key-cache", "has no KEK to cache", exitBadInput},
+		{systemd + " --encryption-context [a=b,c=d]", "a: b\n", 0},
+		{systemd + " --encryption-context a=b,c", "must be key=value", exitBadInput},
+		{systemd + " --encryption-context a=b --encryption-context c=d", "give it once", exitBadInput},
+		{systemd + " --out " + present, "not a directory", exitFailed},
+		{systemd + " --out " + own, "move it away", exitBadInput},
 		{"manifests systemd --key k --encryption-config " + present, "give --out", exitBadInput},
 		{"manifests systemd --key k --encryption-config " + present + " --out " + filepath.Dir(step), step, 0},
 	} {
@@ -51,7 +58,8 @@ func TestAnyBuildWritesFilesForAnHSM(t *testing.T) {
 	t.Parallel()
 	config := filepath.Join(t.TempDir(), "config.yaml")
 	ctl(t, 0, "init", "--out", config, "--pkcs11-key", "k,token=t,moduleFile=/opt/hsm/m.so,pinFile=/etc/kms/pin")
-	files, notes := ctl(t, 0, "manifests", "static-pod", "--config", config, "--image", "example/gateway:1")
+	files, notes := ctl(t, 0, "manifests", "static-pod", "--config", config, "--image", "example/gateway:1",
+		"--encryption-config", "none")
 	wantText(t, files, "moduleFile: /opt/hsm/m.so")
 	wantText(t, notes, "build with PKCS#11")
 }

@@ -118,13 +118,14 @@ func TestKopsAcceptsAMergedSpec(t *testing.T) {
 }
 
 func TestKopsAcceptsTheFragment(t *testing.T) {
-	wantGateway(t, withFragment(t, manifests(t, "cluster-fragment.yaml", "kops", "--key", key)))
+	wantGateway(t, withFragment(t, manifests(t, "cluster-fragment.yaml", "kops", "--key", key,
+		"--encryption-config=none")))
 }
 
 func TestKopsAcceptsTheSidecarsPermissions(t *testing.T) {
 	for _, extra := range [][]string{nil, {"--policy-arn", "arn:aws:iam::111122223333:policy/kms"}} {
 		cluster := withFragment(t, manifests(t, "kops-permissions.yaml", append([]string{
-			"sidecar", "--key", key, "--namespace", "tenant", "--role-arn", role,
+			"sidecar", "--key", key, "--namespace", "tenant", "--role-arn", role, "--encryption-config=none",
 			"--oidc-provider", "arn:aws:iam::111122223333:oidc-provider/issuer.example",
 		}, extra...)...))
 		cluster.Spec.ServiceAccountIssuerDiscovery = &kops.ServiceAccountIssuerDiscoveryConfig{

@@ -73,8 +73,8 @@ func generateFleet(r *rig, backends string) {
 	r.Write("source.yaml", `version: 1
 reloadOnChange: true
 keyrings: [{listen: /var/run/kmsplugin/socket.sock, backends: [`+backends+`]}]`)
-	r.Sh("kms-gatewayctl manifests kubeadm --config source.yaml --cluster cluster.yaml --out . --image " +
-		gatewayImage())
+	r.Sh("kms-gatewayctl manifests kubeadm --config source.yaml --cluster cluster.yaml --out ." +
+		" --encryption-config none --image " + gatewayImage())
 }
 
 func bootWithGateway(r *rig, number int) *node {

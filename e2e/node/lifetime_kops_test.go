@@ -16,7 +16,8 @@ const kopsServerDir = "/srv/kubernetes/kube-apiserver"
 // moveToKopsPaths does what kOps would on the node: it writes the file assets and the EncryptionConfiguration.
 func (c *lifetime) moveToKopsPaths() {
 	c.t.Log("Run the kOps pod")
-	c.rig.Sh("kms-gatewayctl manifests kops --config config.yaml --out kops --image " + gatewayImage())
+	c.rig.Sh("kms-gatewayctl manifests kops --config config.yaml --out kops --encryption-config none" +
+		" --image " + gatewayImage())
 	var cluster struct {
 		Spec struct {
 			FileAssets []struct{ Path, Mode, Content string } `yaml:"fileAssets"`

@@ -20,7 +20,7 @@ const tenantRole = "tenant-a"
 func (c *lifetime) hostSidecar() {
 	c.t.Log("Run the sidecar with web identity")
 	r := c.rig
-	r.Sh("kms-gatewayctl manifests sidecar --namespace tenant-a --out sidecar" +
+	r.Sh("kms-gatewayctl manifests sidecar --namespace tenant-a --out sidecar --encryption-config none" +
 		" --key " + r.Key.ARN + " --image " + gatewayImage() + " --role-arn " + fakeaws.RoleARN(tenantRole) +
 		" --oidc-provider arn:aws:iam::" + fakeaws.Account + ":oidc-provider/issuer.example")
 	hosted, err := os.ReadFile("testdata/hosted.yaml")

@@ -54,7 +54,8 @@ keyrings:
 `, r.Key.ARN))
 	r.Sh(lastRelease() + "/kms-gatewayctl manifests kubeadm --config config.yaml --cluster cluster.yaml --out last" +
 		" --key-cache --image " + lastReleaseImage)
-	r.Sh("kms-gatewayctl manifests static-pod --config config.yaml --key-cache --out present --image " + gatewayImage())
+	r.Sh("kms-gatewayctl manifests static-pod --config config.yaml --key-cache --out present" +
+		" --encryption-config none --image " + gatewayImage())
 	c.installStaticPod("last")
 	c.Sh("install -D last/encryption-config-2-write.yaml /etc/kubernetes/encryption/config.yaml")
 	c.Init("last/kubeadm.yaml")

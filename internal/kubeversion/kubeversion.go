@@ -24,6 +24,8 @@ const (
 	AutomaticReload Feature = 26
 	// KMSv2 is that API in its lasting form, and on by default.
 	KMSv2 Feature = 27
+	// Wildcards are names such as *.* among an EncryptionConfiguration's resources.
+	Wildcards Feature = 27
 	// KMSv1Gate is that feature gate. An API server that lacks it exits when given it.
 	KMSv1Gate Feature = 28
 	// KMSv1Off means that a v1 provider needs the gate.

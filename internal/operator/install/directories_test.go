@@ -58,7 +58,7 @@ func TestEachTargetSetsTheDirectories(t *testing.T) {
 		own := envelopeConfig(t, "stateDir: /data/s, keyCacheDir: /run/k,", "/run/kms/s")
 		testbed.Must(t, testbed.Mentions(text(plan.Options{ConfigFile: own, KeyCache: true}),
 			"stateDir: /data/s\n", "keyCacheDir: /run/k\n"))
-		direct := text(plan.Options{Key: key})
+		direct := text(plan.Options{Key: key, Format: "direct"})
 		if !strings.Contains(direct, "stateDir: /var/lib/kms-gateway\n") {
 			t.Errorf("%s gives the direct format no stateDir: %s", target, direct)
 		}

@@ -30,7 +30,7 @@ type target struct {
 func all() []target {
 	return []target{
 		{"kops", kops.Generate, "key-cache cluster role-arn"},
-		{"kubeadm", targets.Kubeadm, "key-cache cluster kubernetes-version"},
+		{"kubeadm", targets.Kubeadm, "key-cache cluster kubernetes-version node-encryption-config"},
 		{"cluster-api", targets.ClusterAPI, "key-cache cluster"},
 		{"static-pod", targets.StaticPod, "key-cache"},
 		{"systemd", targets.Systemd, "key-cache"},
@@ -52,7 +52,15 @@ func Targets() (names []string) {
 
 // describesGateway reports whether o has a flag that matters only where a gateway is installed.
 func describesGateway(o plan.Options) bool {
-	given := cmp.Or(o.Key, o.OTLPEndpoint, o.MetricsAddress, o.OIDCProvider, o.ServiceAccount)
+	given := cmp.Or(
+		o.Key,
+		o.Format,
+		strings.Join(o.Encrypt, ""),
+		o.OTLPEndpoint,
+		o.MetricsAddress,
+		o.OIDCProvider,
+		o.ServiceAccount,
+	)
 	return given != "" || len(o.EncryptionContext) > 0 || (o.KMSVersion != "" && o.KMSVersion != "v2")
 }
 
@@ -69,7 +77,8 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 	}
 	if name == agent && describesGateway(o) {
 		return plan.Output{}, errors.New("the agent target installs no gateway; remove --key, --encryption-context, " +
-			"--kms-version, --otlp-endpoint, --metrics-address, --oidc-provider and --service-account")
+			"--format, --encrypt, --kms-version, --otlp-endpoint, " +
+			"--metrics-address, --oidc-provider and --service-account")
 	}
 	if name != "sidecar" && (o.OIDCProvider != "" || o.ServiceAccount != "") {
 		return plan.Output{}, errors.New("IRSA works only with the sidecar target: " +
@@ -103,5 +112,10 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 			return plan.Output{}, fmt.Errorf("--%s does not apply to the %s target; remove it", flag.name, name)
 		}
 	}
-	return t.generate(o)
+	out, err := t.generate(o)
+	out.Set = gatewaySet
+	if slices.Contains([]string{"iam", rewrapJob, agent}, name) {
+		out.Set = name
+	}
+	return out, err
 }

@@ -117,7 +117,7 @@ func TestAwkwardValuesStayText(t *testing.T) {
 	})
 	parsed, err := config.Parse(files["config.yaml"], "/")
 	testbed.Must(t, err)
-	if k := parsed.Keyrings[0]; k.Format != "direct" || !maps.Equal(k.Backends[0].AWS.EncryptionContext, context) {
+	if k := parsed.Keyrings[0]; k.Format != "envelope" || !maps.Equal(k.Backends[0].AWS.EncryptionContext, context) {
 		t.Errorf("the config became %s", files["config.yaml"])
 	}
 	mentions(t, files["kms-gateway.yaml"], `"value":"http://h/$$(HOME)"`)

@@ -50,6 +50,9 @@ func TestKubeadmFollowsTheVersion(t *testing.T) {
 		if c.providers != "" {
 			o.EncryptionConfigFile = encryption(t, "{resources: [secrets], providers: ["+c.providers+"]}")
 		}
+		if c.providers != "" && !strings.Contains(c.server, "provider-config:") {
+			o.NodeEncryptionConfig = "/etc/kubernetes/encryption/config.yaml"
+		}
 		out, err := install.Generate("kubeadm", o)
 		got := fmt.Sprint(err, out.Notes)
 		for _, f := range out.Files {
@@ -57,10 +60,6 @@ func TestKubeadmFollowsTheVersion(t *testing.T) {
 				got += string(f.Data)
 			}
 		}
-		for word := range strings.SplitSeq(c.want, "|") {
-			if word, absent := strings.CutPrefix(word, "!"); strings.Contains(got, word) == absent {
-				t.Errorf("%+v: want %q (absent: %t) in:\n%s", c, word, absent, got)
-			}
-		}
+		wantWords(t, got, c.want)
 	}
 }

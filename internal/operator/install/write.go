@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/kmsgateway/kms-gateway/internal/atomicfile"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
@@ -30,12 +31,38 @@ func Print(w io.Writer, out plan.Output) error {
 	return err
 }
 
-// Write puts the files in dir, in place of any with the same names.
+// Write puts the files in dir, in place of an earlier run's. If another file is in the way, it changes nothing.
 func Write(dir string, out plan.Output) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
+	written, err := readLedger(dir)
+	if err != nil {
+		return err
+	}
+	outdated, err := written.outdated(dir, out)
+	if err != nil {
+		return err
+	}
+	for _, name := range outdated {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		delete(written.Files, name)
+	}
 	for _, f := range out.Files {
+		written.Files[f.Name] = ledgerEntry{out.Set, digest(f.Data)}
+	}
+	ledgerFile, err := plan.JSONFile(ledgerName, "", written)
+	if err != nil {
+		return err
+	}
+	ledgerFile.Secret = true // It has digests of files that are.
+	return writeFiles(dir, append(slices.Clip(out.Files), ledgerFile))
+}
+
+func writeFiles(dir string, files []plan.File) error {
+	for _, f := range files {
 		mode := fs.FileMode(0o644)
 		if f.Secret {
 			mode = 0o600

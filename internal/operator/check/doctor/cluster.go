@@ -92,6 +92,10 @@ func (c *cluster) readServer(name string) error {
 	if err != nil {
 		return err
 	}
+	return c.findServer(pods)
+}
+
+func (c *cluster) findServer(pods []*corev1.PodSpec) error {
 	servers := running(pods, "kube-apiserver")
 	if len(servers) == 0 {
 		return errors.New("no container is named kube-apiserver or runs it; " +

@@ -28,6 +28,10 @@ func readPods(name string) (pods []*corev1.PodSpec, err error) {
 	if err != nil {
 		return nil, err
 	}
+	return parsePods(name, data)
+}
+
+func parsePods(name string, data []byte) (pods []*corev1.PodSpec, err error) {
 	stream := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(data), 4096)
 	for {
 		var object struct {

@@ -31,6 +31,9 @@ func Generate(o plan.Options) (plan.Output, error) {
 		return plan.Output{}, errors.New("this cluster is set up to encrypt already; " +
 			"give --encryption-config with its present file, since a changed provider name strands the data")
 	}
+	if unseen { // No step is made, so nothing is assumed.
+		o.EncryptionUnknown = nil
+	}
 	p, err := newPlan(o, old)
 	if err != nil {
 		return plan.Output{}, err

@@ -10,33 +10,24 @@ import (
 	"slices"
 	"strings"
 
+	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // loadConfig settles on a config that serves every socket in use.
-func (p *Plan) loadConfig(l Layout, inUse []string) (err error) {
-	o := p.Options
+func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err error) {
+	o, inUse := p.Options, encryptionfile.Sockets(present)
 	switch {
 	case l.Config != nil:
 		p.Config = l.Config
 	case (o.Key == "") == (o.ConfigFile == ""):
 		return errors.New("give either --key or --config")
 	case o.Key != "":
-		socket := cmp.Or(l.Socket, "/var/run/kmsplugin/socket.sock")
-		if len(inUse) > 0 {
-			socket = inUse[0]
-			p.notef("The gateway takes over %q. "+
-				"Its key and encryption context must be those of the plugin that it replaces.", socket)
-		}
-		p.Config = &config.File{
-			Version: 1,
-			Keyrings: []config.Keyring{{Listen: socket, Terms: policy.Terms{Format: policy.Direct}, Backends: []config.Backend{{
-				Name:     "aws",
-				Provider: config.Provider{AWS: &awskms.Config{Key: o.Key, EncryptionContext: o.EncryptionContext}},
-			}}}},
-		}
+		p.Config = &config.File{Version: 1, Keyrings: []config.Keyring{p.keyringOfKey(l, present)}}
 	case len(o.EncryptionContext) > 0:
 		return errors.New("--encryption-context goes with --key; with --config, set encryptionContext in the file")
 	default:
@@ -69,6 +60,31 @@ func (p *Plan) loadConfig(l Layout, inUse []string) (err error) {
 	return err
 }
 
+// keyringOfKey serves --key. In place of another plugin it writes what that plugin reads, since the
+// nodes change one at a time.
+func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) config.Keyring {
+	aws := &awskms.Config{Key: p.Key, EncryptionContext: p.EncryptionContext}
+	k := config.Keyring{
+		Listen:   cmp.Or(l.Socket, "/var/run/kmsplugin/socket.sock"),
+		Terms:    policy.Terms{Format: policy.Envelope},
+		Backends: []config.Backend{{Name: "aws", Provider: config.Provider{AWS: aws}}},
+	}
+	providers := encryptionfile.KMSProviders(present)
+	if len(providers) > 0 {
+		k.Listen = encryptionfile.Socket(providers[0])
+		p.notef("The gateway takes over %q. "+
+			"Its key and encryption context must be those of the plugin that it replaces.", k.Listen)
+	}
+	if slices.ContainsFunc(
+		providers,
+		func(c *apiv1.KMSConfiguration) bool { return !strings.HasPrefix(c.Name, Name) },
+	) {
+		k.Format = policy.Direct
+	}
+	k.Format = cmp.Or(policy.Format(p.Format), k.Format)
+	return k
+}
+
 // shareSockets lets the API server connect, whatever its user. What guards a
 // sidecar's socket is its volume, which no third container mounts.
 func (p *Plan) shareSockets() {
@@ -77,7 +93,7 @@ func (p *Plan) shareSockets() {
 		switch {
 		case !path.IsAbs(socket):
 			p.notef("Unless kube-apiserver runs as root, allowedUids must list its user for %q.", socket)
-		case k.SocketMode == "":
+		case strings.TrimLeft(cmp.Or(k.SocketMode, "600"), "0") == "600": // The default, if only spelt out.
 			k.SocketMode = "0666"
 		default:
 			p.notef("The config sets socketMode for %q. It must admit kube-apiserver, which is another user.", socket)

@@ -43,12 +43,14 @@ func (p *Plan) addDirectories(l Layout) error {
 	envelope := slices.ContainsFunc(p.Config.Keyrings, func(k config.Keyring) bool { return k.Format != "direct" })
 	if !envelope && p.KeyCache {
 		return errors.New("--key-cache needs an envelope keyring: the direct format calls AWS each time, " +
-			"and has no KEK to cache; remove the flag, or give a --config with format: envelope")
+			"and has no KEK to cache; remove the flag, or use the envelope format")
 	}
 	if p.Config.StateDir == nil {
 		p.Config.StateDir = new(p.defaultStateDir(l))
-		p.notef("The config gains stateDir. Once the gateway runs with it, restart each API server, " +
-			"so that the gateway learns the stored KEKs.")
+		if p.EncryptionConfigFile != "" {
+			p.notef("The config gains stateDir. Once the gateway runs with it, restart each API server, " +
+				"so that the gateway learns the stored KEKs.")
+		}
 	}
 	if p.KeyCache {
 		p.Config.KeyCacheDir = cmp.Or(p.Config.KeyCacheDir, config.UsualKeyCacheDir)

@@ -88,10 +88,14 @@ func Misspelt(c *apiv1.EncryptionConfiguration) iter.Seq2[string, string] {
 // stored data stays readable.
 func (p *Plan) planSteps(read *apiv1.EncryptionConfiguration) error {
 	if !slices.ContainsFunc(read.Resources, encryptionfile.CoversSecrets) {
-		read.Resources = append(read.Resources, apiv1.ResourceConfiguration{
-			Resources: []string{"secrets"},
+		entry := apiv1.ResourceConfiguration{
+			Resources: p.Encrypt,
 			Providers: []apiv1.ProviderConfiguration{{Identity: &apiv1.IdentityConfiguration{}}},
-		})
+		}
+		if !encryptionfile.CoversSecrets(entry) {
+			entry.Resources = append([]string{"secrets"}, p.Encrypt...)
+		}
+		read.Resources = append(read.Resources, entry)
 	}
 	write := read.DeepCopy()
 	var secret, changed bool
@@ -117,9 +121,8 @@ func (p *Plan) planSteps(read *apiv1.EncryptionConfiguration) error {
 		p.Steps = []File{step}
 		return err
 	}
-	if p.EncryptionConfigFile == "" {
-		p.notef("These files assume that the cluster encrypts nothing yet. " +
-			"If it does, give --encryption-config, or its data becomes unreadable.")
+	if p.EncryptionConfigFile == "" && len(p.Encrypt) == 0 {
+		p.notef("From step 1 on, these files cover Secrets alone. To encrypt every resource, add --encrypt '*.*'.")
 	}
 	p.notef("Put step 1 on every API server before step 2 goes on any. A new cluster can start at step 2.")
 	first, err1 := YAMLFile("encryption-config-1-read.yaml",

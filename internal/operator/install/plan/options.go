@@ -9,8 +9,10 @@ func ReadManifest(name string) ([]byte, error) { return text.ReadFile(name, 4*te
 
 // Options are the flags of "kms-gatewayctl manifests", field for flag.
 type Options struct {
-	// Key is an AWS key to serve in the direct format. It excludes ConfigFile.
+	// Key is an AWS key to serve. It excludes ConfigFile.
 	Key string
+	// Format goes with Key. By default it is direct in place of another plugin, and otherwise envelope.
+	Format string
 	// EncryptionContext goes with Key.
 	EncryptionContext map[string]string
 	// ConfigFile is the path of a gateway config.
@@ -23,8 +25,12 @@ type Options struct {
 	OTLPEndpoint string
 	// MetricsAddress is HOST:PORT for the health paths and /metrics.
 	MetricsAddress string
-	// EncryptionConfigFile is the path of the cluster's present EncryptionConfiguration.
+	// EncryptionConfigFile is the path of the cluster's present EncryptionConfiguration, or empty if it has none.
 	EncryptionConfigFile string
+	// EncryptionUnknown says why nobody knows whether it has one. No plan is made then.
+	EncryptionUnknown error
+	// Encrypt is what a cluster that has none is to encrypt, beside Secrets.
+	Encrypt []string
 	// KMSVersion is the API that writes: "v1", or by default "v2".
 	KMSVersion string
 	// ClusterFile is the path of a kOps spec, or of a kubeadm config, to merge into.

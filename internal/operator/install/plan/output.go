@@ -22,6 +22,10 @@ type File struct {
 type Output struct {
 	Files []File
 	Notes []string
+	// Set names the outputs that replace each other in a directory.
+	Set string
+	// Implied are not written: they are inside Files, or another tool makes them from Files.
+	Implied []File
 }
 
 // YAML serialises a value by its json tags.

@@ -53,7 +53,7 @@ type Plan struct {
 // New checks the options and reads the files that they name.
 func New(o Options, l Layout) (*Plan, error) {
 	o.KMSVersion = cmp.Or(o.KMSVersion, "v2")
-	if err := o.check(); err != nil {
+	if err := cmp.Or(o.check(), o.EncryptionUnknown); err != nil {
 		return nil, err
 	}
 	p := &Plan{Options: o, ConfigPath: cmp.Or(l.ConfigPath, "/etc/kms-gateway/config.yaml")}
@@ -61,7 +61,7 @@ func New(o Options, l Layout) (*Plan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--encryption-config: %w", err)
 	}
-	if err := p.loadConfig(l, encryptionfile.Sockets(present)); err != nil {
+	if err := p.loadConfig(l, present); err != nil {
 		return nil, err
 	}
 	return p, p.planSteps(present)
@@ -70,6 +70,13 @@ func New(o Options, l Layout) (*Plan, error) {
 func (o Options) check() error {
 	if o.KMSVersion != "v1" && o.KMSVersion != "v2" {
 		return fmt.Errorf("--kms-version is v1 or v2, not %q", o.KMSVersion)
+	}
+	if o.Format != "" && (o.Key == "" || (o.Format != "envelope" && o.Format != "direct")) {
+		return errors.New("--format is envelope or direct, and goes with --key; in a config file, set format")
+	}
+	if len(o.Encrypt) > 0 && o.EncryptionConfigFile != "" {
+		return errors.New("--encrypt is for a cluster that encrypts nothing yet; " +
+			"add the resources to the present EncryptionConfiguration, with identity among their providers")
 	}
 	if o.OTLPEndpoint != "" {
 		u, err := url.Parse(o.OTLPEndpoint)

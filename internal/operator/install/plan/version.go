@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
@@ -20,6 +21,11 @@ func (p *Plan) Uses(api string) bool {
 
 // CheckVersion refuses steps that an API server of this version would not start with.
 func (p *Plan) CheckVersion(minor kubeversion.Minor) error {
+	isWildcard := func(name string) bool { return strings.HasPrefix(name, "*") }
+	if !minor.Has(kubeversion.Wildcards) && slices.ContainsFunc(p.Encrypt, isWildcard) {
+		return fmt.Errorf("wildcards need Kubernetes %s, and this cluster runs %s; name each resource in --encrypt",
+			kubeversion.Wildcards, minor)
+	}
 	if minor.Has(kubeversion.KMSv2) || !p.Uses("v2") {
 		return nil
 	}

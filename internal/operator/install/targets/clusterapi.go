@@ -48,7 +48,7 @@ func ClusterAPI(o plan.Options) (plan.Output, error) {
 		}
 		files = append(files, more...)
 	}
-	return plan.Output{Files: files, Notes: append(p.Notes,
+	return plan.Output{Files: files, Implied: slices.Concat(gateway, p.Steps), Notes: append(p.Notes,
 		"Each patch replaces every control-plane machine. Wait until no old machine is left before you go on.",
 		"The patches hold whole lists. If the object's files, flags or volumes change, generate them again.",
 	)}, nil
@@ -60,6 +60,9 @@ func wireControlPlane(present controlPlane, p *plan.Plan) (base controlPlane, en
 	if err != nil {
 		return base, "", fmt.Errorf("--cluster: extraArgs or extraVolumes is not in the form of %s; %s",
 			present.APIVersion, saveControlPlane)
+	}
+	if server.arg(providerFlag) != "" && p.EncryptionConfigFile == "" {
+		return base, "", errEncrypts
 	}
 	if server.arg(providerFlag) == "" && p.EncryptionConfigFile != "" {
 		p.Notes = append(p.Notes, "The object does not set "+providerFlag+". If the API server gets that flag "+

@@ -3,11 +3,14 @@ package targets
 import (
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"path"
 	"regexp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,38 +81,64 @@ func entryPath(entry fields) string {
 	return path.Clean(name)
 }
 
-// inlineContent is empty for content that is in a Secret, or compressed.
+// inlineContent is empty for content that is in a Secret, or cannot be decoded.
 func inlineContent(entry fields) []byte {
 	var content, encoding string
 	if cmp.Or(get(entry, "content", &content), get(entry, "encoding", &encoding)) != nil {
 		return nil
 	}
-	switch encoding {
-	case "":
-		return []byte(content)
-	case "base64":
-		if data, err := base64.StdEncoding.DecodeString(content); err == nil {
-			return data
-		}
+	var r io.Reader = strings.NewReader(content)
+	if strings.HasSuffix(encoding, "base64") {
+		r = base64.NewDecoder(base64.StdEncoding, r)
 	}
-	return nil
+	if strings.HasPrefix(encoding, "gzip") {
+		unpacked, err := gzip.NewReader(r)
+		if err != nil {
+			return nil
+		}
+		r = unpacked
+	}
+	const limit = 1 << 20
+	data, err := io.ReadAll(io.LimitReader(r, limit))
+	if err != nil || len(data) == limit {
+		return nil
+	}
+	return data
 }
 
-// checkOtherPlugins refuses to put the gateway beside a static pod that has its socket.
+// checkOtherPlugins refuses to put the gateway beside a static pod or a unit that has its socket.
+// It may add to the notes.
 func checkOtherPlugins(own []fields, p *plan.Plan) error {
 	for _, entry := range own {
 		name := entryPath(entry)
-		if path.Dir(name) != manifestsDir || name == podPath {
+		if (path.Dir(name) != manifestsDir && path.Ext(name) != ".service") || name == podPath {
 			continue
 		}
+		content := inlineContent(entry)
+		if len(content) == 0 {
+			p.Notes = append(p.Notes, fmt.Sprintf("The object does not show the content of %q. "+
+				"If it runs a KMS plugin on the gateway's socket, remove it from this copy of --cluster.", name))
+		}
 		for _, socket := range p.Sockets() {
-			if bytes.Contains(inlineContent(entry), []byte(socket)) {
-				return fmt.Errorf("the static pod %q uses the gateway's socket %q; remove it from files in this copy "+
+			if mayListen(string(content), socket) {
+				return fmt.Errorf("%q uses the gateway's socket %q; remove it from files in this copy "+
 					"of --cluster, and each new machine has the gateway in its place", name, socket)
 			}
 		}
 	}
 	return nil
+}
+
+// mayListen reports whether a pod or a unit names socket, or names no other socket where it would have that one.
+func mayListen(content, socket string) bool {
+	short := strings.NewReplacer("/var/run", "/run")
+	content, socket = short.Replace(content), short.Replace(socket)
+	dir := regexp.QuoteMeta(path.Dir(socket))
+	hasDir := path.IsAbs(socket) && regexp.MustCompile(dir+`/?([^\w./-]|$)`).MatchString(content)
+	hasOther := regexp.MustCompile(dir + `/[\w.-]`).MatchString(content)
+	byDefault := socket == "/run/kmsplugin/socket.sock" &&
+		strings.Contains(content, "aws-encryption-provider") && !strings.Contains(content, "-listen")
+	return strings.Contains(content, socket) || (hasDir && !hasOther) || byDefault
 }
 
 // checkPresentEncryption keeps the patches from replacing providers that the steps lack. It may add to the notes.

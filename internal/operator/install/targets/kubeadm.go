@@ -55,7 +55,8 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 	if err := pinVersion(cluster, o.KubernetesVersion); err != nil {
 		return plan.Output{}, err
 	}
-	if err := wireAPIServer(cluster, p); err != nil {
+	server, err := wireAPIServer(cluster, p)
+	if err != nil {
 		return plan.Output{}, err
 	}
 	file, err := plan.YAMLFile("kubeadm.yaml",
@@ -71,7 +72,8 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 			"kubeadm.yaml has kubeadm's defaults for all else. "+
 				"For a running cluster, give its ClusterConfiguration as --cluster.")
 	}
-	return plan.Output{Files: slices.Concat(files, p.Steps, []plan.File{file}), Notes: append(p.Notes,
+	files = slices.Concat(files, p.Steps, []plan.File{file})
+	return plan.Output{Files: files, Implied: []plan.File{server}, Notes: append(p.Notes,
 		"Install the config, the pod and the EncryptionConfiguration "+
 			"on each control-plane node before kubeadm init or join.",
 		"On a running cluster, run 'kubeadm init phase upload-config kubeadm --config kubeadm.yaml' once, "+
@@ -131,19 +133,19 @@ func pinVersion(cluster fields, given string) error {
 	return set(cluster, "kubernetesVersion", given)
 }
 
-// wireAPIServer adds to a ClusterConfiguration what its API server lacks.
-func wireAPIServer(cluster fields, p *plan.Plan) error {
-	var stated, written string
+// wireAPIServer adds to a ClusterConfiguration what its API server lacks, and returns that server's pod.
+func wireAPIServer(cluster fields, p *plan.Plan) (pod plan.File, err error) {
+	var stated, written, certificates string
 	var section fields
-	err := cmp.Or(get(cluster, "kubernetesVersion", &stated), get(cluster, "apiVersion", &written),
-		get(cluster, "apiServer", &section))
+	err = cmp.Or(get(cluster, "kubernetesVersion", &stated), get(cluster, "apiVersion", &written),
+		get(cluster, "certificatesDir", &certificates), get(cluster, "apiServer", &section))
 	if err != nil {
-		return err
+		return pod, err
 	}
 	minor := kubeversion.Parse(stated)
 	format, err := kubeadmFormat(written, minor)
 	if err != nil {
-		return err
+		return pod, err
 	}
 	if minor == kubeversion.Unknown {
 		p.Notes = append(p.Notes, fmt.Sprintf("These files are for Kubernetes %s or later. "+
@@ -154,19 +156,21 @@ func wireAPIServer(cluster fields, p *plan.Plan) error {
 	}
 	server, err := readAPIServer(section, format)
 	if err != nil {
-		return err
+		return pod, err
+	}
+	server.certificates = cmp.Or(certificates, server.certificates)
+	if err := server.keepPath(p); err != nil {
+		return pod, err
 	}
 	if err := server.wire(p, minor); err != nil {
-		return err
-	}
-	where := encryptionPath
-	if server.arg(providerFlag) != where {
-		where = "the path that " + providerFlag + " names"
+		return pod, err
 	}
 	for i := range p.Steps {
-		p.Steps[i].Purpose += "; install at " + where
+		p.Steps[i].Purpose += "; install at " + server.hostPath(server.arg(providerFlag))
 	}
-	return cmp.Or(server.write(section, format), set(cluster, "apiServer", section), set(cluster, "apiVersion", format))
+	pod, err = server.pod(stated)
+	return pod, cmp.Or(err, server.write(section, format),
+		set(cluster, "apiServer", section), set(cluster, "apiVersion", format))
 }
 
 // kubeadmFormat keeps the format that a file is written in, or else chooses the newest that this kubeadm reads.
@@ -191,7 +195,7 @@ func kubeadmFormat(written string, minor kubeversion.Minor) (string, error) {
 
 // readAPIServer reads the apiServer section, whose extraArgs is a map before v1beta4.
 func readAPIServer(section fields, format string) (*apiServer, error) {
-	s := &apiServer{}
+	s := &apiServer{certificates: "/etc/kubernetes/pki"}
 	if err := get(section, "extraVolumes", &s.volumes); err != nil {
 		return nil, err
 	}

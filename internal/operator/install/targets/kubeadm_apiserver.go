@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -8,7 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/mounts"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
@@ -20,6 +24,9 @@ const (
 	encryptionPath = "/etc/kubernetes/encryption/config.yaml"
 	restartCommand = "crictl stop $(crictl ps -q --name kube-apiserver)"
 )
+
+var errEncrypts = errors.New("the cluster has an EncryptionConfiguration already; " +
+	"give it as --encryption-config, so that its data stays readable")
 
 type extraArg struct {
 	Name  string `json:"name"`
@@ -34,10 +41,67 @@ type extraVolume struct {
 	PathType  string `json:"pathType,omitempty"`
 }
 
-// apiServer is the flags and mounts that kubeadm adds to kube-apiserver. The zero value is a new cluster's.
+// apiServer is the flags and mounts that kubeadm adds to kube-apiserver.
 type apiServer struct {
 	args    []extraArg
 	volumes []extraVolume
+	// certificates is a directory that kubeadm mounts by itself.
+	certificates string
+}
+
+// keepPath has the flag name the file where the nodes have it, even if it was only typed into their pods.
+func (s *apiServer) keepPath(p *plan.Plan) error {
+	flag, onHost := s.arg(providerFlag), cmp.Or(p.NodeEncryptionConfig, inPlace(p.EncryptionConfigFile))
+	switch {
+	case flag != "" && p.NodeEncryptionConfig != "" && s.hostPath(flag) != path.Clean(onHost):
+		return fmt.Errorf("the nodes keep their EncryptionConfiguration at %q, but kubeadm would give the API server "+
+			"%q; correct %s in --cluster", onHost, s.hostPath(flag), providerFlag)
+	case flag != "" && p.EncryptionConfigFile == "":
+		return errEncrypts
+	case flag != "":
+		return nil
+	case onHost == "" && p.EncryptionConfigFile != "":
+		return errors.New("the cluster encrypts, but its ClusterConfiguration does not set " + providerFlag +
+			"; give the file's path on the nodes as --node-encryption-config")
+	}
+	onHost = cmp.Or(onHost, encryptionPath)
+	s.setArg(providerFlag, onHost)
+	return plan.CheckPath("--node-encryption-config", onHost)
+}
+
+// mountEncryption shows the API server its EncryptionConfiguration, unless a volume does.
+func (s *apiServer) mountEncryption() error {
+	name := path.Clean(s.arg(providerFlag))
+	holds := func(v extraVolume) bool {
+		return name == path.Clean(v.MountPath) || mounts.Within(name, path.Clean(v.MountPath))
+	}
+	switch {
+	case slices.ContainsFunc(s.allVolumes(), holds):
+		return nil
+	case plan.Crowded(path.Dir(name)):
+		return s.mount(name, "File")
+	}
+	return s.mount(path.Dir(name), "DirectoryOrCreate")
+}
+
+func (s *apiServer) allVolumes() []extraVolume {
+	return append(slices.Clip(s.volumes), extraVolume{"k8s-certs", s.certificates, s.certificates, true, ""})
+}
+
+// pod is as much of the pod that kubeadm will make as doctor looks at.
+func (s *apiServer) pod(version string) (plan.File, error) {
+	c := corev1.Container{Name: "kube-apiserver", Image: "kube-apiserver:" + version}
+	spec := corev1.PodSpec{HostNetwork: true}
+	for _, arg := range s.args {
+		c.Args = append(c.Args, "--"+arg.Name+"="+arg.Value)
+	}
+	for _, v := range s.allVolumes() {
+		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: v.HostPath}}
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: source})
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: v.Name, MountPath: path.Clean(v.MountPath)})
+	}
+	spec.Containers = []corev1.Container{c}
+	return plan.YAMLFile("kube-apiserver.yaml", "", corev1.Pod{Spec: spec})
 }
 
 // wire adds the flags and the mounts that an API server of this version lacks, and adds to the plan's notes.
@@ -45,17 +109,16 @@ func (s *apiServer) wire(p *plan.Plan, minor kubeversion.Minor) error {
 	if err := p.CheckVersion(minor); err != nil {
 		return err
 	}
-	if s.arg(providerFlag) == "" {
-		s.setArg(providerFlag, encryptionPath)
-		if err := s.mount(path.Dir(encryptionPath)); err != nil {
-			return err
-		}
-	} else if p.EncryptionConfigFile == "" {
-		return errors.New("the cluster has an EncryptionConfiguration already; " +
-			"give it as --encryption-config, so that its data stays readable")
+	s.setArg(providerFlag, cmp.Or(s.arg(providerFlag), encryptionPath))
+	if err := s.mountEncryption(); err != nil {
+		return err
 	}
+	// A mount of the socket itself would cover its directory's, and goes dead when the gateway restarts.
+	s.volumes = slices.DeleteFunc(s.volumes, func(v extraVolume) bool {
+		return slices.Contains(p.Sockets(), path.Clean(v.MountPath))
+	})
 	for _, dir := range p.SocketDirs() {
-		if err := s.mount(dir); err != nil {
+		if err := s.mount(dir, "DirectoryOrCreate"); err != nil {
 			return err
 		}
 	}
@@ -141,8 +204,8 @@ func (s *apiServer) volumeAt(at string) int {
 	return slices.IndexFunc(s.volumes, func(v extraVolume) bool { return path.Clean(v.MountPath) == path.Clean(at) })
 }
 
-// mount shows the API server a directory of the host, at the same path.
-func (s *apiServer) mount(dir string) error {
+// mount shows the API server a path of the host, at the same path.
+func (s *apiServer) mount(dir, pathType string) error {
 	if i := s.volumeAt(dir); i >= 0 {
 		if path.Clean(s.volumes[i].HostPath) != dir {
 			return fmt.Errorf("the API server sees the host's %q at %q, where the gateway's socket or "+
@@ -154,6 +217,6 @@ func (s *apiServer) mount(dir string) error {
 	for n := 2; slices.ContainsFunc(s.volumes, func(v extraVolume) bool { return v.Name == name }); n++ {
 		name = fmt.Sprint(plan.Name, "-", n)
 	}
-	s.volumes = append(s.volumes, extraVolume{name, dir, dir, true, "DirectoryOrCreate"})
+	s.volumes = append(s.volumes, extraVolume{name, dir, dir, true, pathType})
 	return nil
 }

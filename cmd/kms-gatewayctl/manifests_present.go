@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
+)
+
+const askForPresent = "the cluster's present EncryptionConfiguration as --encryption-config FILE, " +
+	"or --encryption-config none if it encrypts nothing"
+
+// findPresent settles what the cluster encrypts today. o holds the command's flags.
+func findPresent(cmd *cobra.Command, target string, o *plan.Options) {
+	switch {
+	case o.EncryptionConfigFile == "none":
+		o.EncryptionConfigFile = ""
+	case o.EncryptionConfigFile != "", target == "iam":
+	case slices.Contains([]string{"kubeadm", "static-pod", "systemd", "agent", "rewrap-job"}, target):
+		o.EncryptionUnknown = fillPresent(cmd, target, o)
+	default: // An API server on this machine may be that of a management cluster.
+		o.EncryptionUnknown = errors.New("give " + askForPresent)
+	}
+}
+
+// fillPresent takes the file that this node's API server runs, and the config of a gateway that it calls.
+func fillPresent(cmd *cobra.Command, target string, o *plan.Options) error {
+	l, err := lookAtNode(cmd, askForPresent)
+	if err != nil {
+		return err
+	}
+	if l.file == nil {
+		l.say("that it has no EncryptionConfiguration")
+		return nil
+	}
+	if v := l.fileInForce(); v.Answer() != verdict.Yes {
+		return fmt.Errorf("%v; or give %s", v, askForPresent)
+	}
+	o.EncryptionConfigFile = l.file.Path
+	l.say("--encryption-config " + l.file.Path)
+	onHost := !strings.Contains(l.file.Path, fmt.Sprintf("/%d/root/", l.server.PID))
+	if onHost && (target == "kubeadm" || target == "agent") {
+		l.fill("node-encryption-config", l.file.Path)
+	}
+	if o.Key == "" && len(l.gateways) > 0 && target != "agent" && target != "rewrap-job" {
+		_, err = l.fillGateway()
+	}
+	return err
+}
