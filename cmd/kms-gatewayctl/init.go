@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 )
 
 const keyCacheUsage = "also keep keys in the tmpfs " + config.UsualKeyCacheDir +
@@ -16,7 +19,7 @@ const keyCacheUsage = "also keep keys in the tmpfs " + config.UsualKeyCacheDir +
 func initCommand() *cobra.Command {
 	o := starter.Options{Schema: deploy.ConfigSchema()}
 	cmd := &cobra.Command{
-		Use:   "init",
+		Use:   "init [--from-aep [-- AEP_COMMAND_LINE]]",
 		Short: "Write a commented config, and make a local or escrow key",
 		Long: "Write a commented config, and make a local or escrow key. " +
 			"No file is ever overwritten, and no service is called.\n\n" +
@@ -26,8 +29,8 @@ func initCommand() *cobra.Command {
 		Example: `  kms-gatewayctl init --key KEY_ARN --new-escrow-key escrow.key
   kms-gatewayctl init --key alias/k8s,region=us-east-1,encryptionContext.cluster=shop \
     --vault-key k8s,address=https://vault.example:8200,tokenFile=/etc/kms/token
+  kms-gatewayctl init --from-aep --new-escrow-key escrow.key
   kms-gatewayctl init --new-local-key local.key --listen /tmp/kms.sock --state-dir state --out try.yaml`,
-		Args: cobra.NoArgs,
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
@@ -37,6 +40,8 @@ func initCommand() *cobra.Command {
 			return nil
 		})
 	}
+	fromAEP := f.Bool("from-aep", false, "start from the keys, encryption contexts and sockets of this node's "+
+		"aws-encryption-provider, or of the command line after --")
 	f.StringVar(&o.Listen, "listen", defaultSocket, "the gateway's socket, or @name for an abstract one")
 	f.StringVar(&o.HealthAddress, "health-port", "127.0.0.1:8083", "address for the health paths and /metrics")
 	f.StringVar(&o.StateDir, "state-dir", config.DefaultStateDir,
@@ -44,7 +49,15 @@ func initCommand() *cobra.Command {
 	f.BoolVar(&o.KeyCache, "key-cache", false, keyCacheUsage)
 	f.StringVar(&o.Out, "out", "config.yaml", "the config file to create")
 	output := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if *fromAEP {
+			o.AEP, err = findAEP(cmd, args, o.Listen)
+		} else {
+			err = cobra.NoArgs(cmd, args)
+		}
+		if err != nil {
+			return err
+		}
 		files, err := starter.Write(o)
 		if errors.Is(err, starter.ErrWrite) {
 			return failed(err)
@@ -62,4 +75,37 @@ func initCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+// findAEP reads the given command line of aws-encryption-provider, or else that of the one that runs here.
+func findAEP(cmd *cobra.Command, args []string, listen string) (sockets []starter.AEPSocket, err error) {
+	var process node.Process
+	var region string
+	if len(args) == 0 {
+		process, err = node.FindAEP()
+		if err != nil {
+			return nil, fmt.Errorf("%w; give its command line after --", err)
+		}
+		cmd.PrintErrln("Found aws-encryption-provider, as process", process.PID)
+		environment := process.CloudEnvironment()
+		args, region = process.Args, cmp.Or(environment["AWS_REGION"], environment["AWS_DEFAULT_REGION"])
+	}
+	sockets, err = starter.ReadAEP(args, region)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the command line of aws-encryption-provider: %w", err)
+	case given(cmd, "listen") && len(sockets) > 1:
+		return nil, errors.New("--listen names one socket, and aws-encryption-provider has several; " +
+			"give its command line after --, with the host's paths")
+	case given(cmd, "listen"):
+		sockets[0].Listen = listen
+		return sockets, nil
+	}
+	for _, s := range sockets {
+		if process.Path(s.Listen) != s.Listen {
+			return nil, fmt.Errorf("aws-encryption-provider's %q has another path on the host; "+
+				"give that path as --listen", s.Listen)
+		}
+	}
+	return sockets, nil
 }

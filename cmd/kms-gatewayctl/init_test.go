@@ -108,12 +108,48 @@ func TestInitKeepsOrderAndValuesAsText(t *testing.T) {
 	}
 }
 
+func TestInitTakesOverFromAEP(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	ctl(t, 0, "init", "--from-aep", "--out", dir+"/config.yaml", "--key", "new,region=eu-west-1",
+		"--new-escrow-key", dir+"/escrow.key", "--", "/aws-encryption-provider", "--key=alias/a,alias/b",
+		"-region", "us-east-1", "--listen=/run/kms/a", "--listen=/run/kms/b", "--debug", "-health-port=:8083",
+		"--encryption-context=a.io/b=c,d=e f")
+	for name, want := range map[string]string{
+		"direct-config.yaml": "direct aws", "config.yaml": "envelope aws aws-2 escrow",
+	} {
+		file, err := config.ReadFile(filepath.Join(dir, name))
+		testbed.Must(t, err)
+		if len(file.Keyrings) != 2 || !file.ReloadOnChange {
+			t.Fatalf("%s is %+v", name, file)
+		}
+		for i, old := range []*awskms.Config{
+			{Key: "alias/a", Region: "us-east-1", EncryptionContext: map[string]string{"a.io/b": "c", "d": "e f"}},
+			{Key: "alias/b", Region: "us-east-1"},
+		} {
+			k := file.Keyrings[i]
+			got := string(k.Format)
+			for _, b := range k.Backends {
+				got += " " + b.Name
+			}
+			if got != want || k.Listen != "/run/kms/"+old.Key[6:] || !reflect.DeepEqual(k.Backends[0].AWS, old) {
+				t.Errorf("%s has %s at %s, with %+v", name, got, k.Listen, k.Backends[0].AWS)
+			}
+		}
+	}
+}
+
 func TestInitRefusesAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
-		"":                         "there is no key",
-		"--new-local-key DIR/kept": "never overwritten",
-		"--new-local-key DIR/link": "never overwritten",
+		"":                                             "there is no key",
+		"--new-local-key DIR/kept":                     "never overwritten",
+		"--key k stray":                                "unknown command",
+		"--from-aep -- --key=a,b":                      "one --key for each --listen",
+		"--from-aep -- --key=$(KEY)":                   "write its value out",
+		"--from-aep -- --key=k --novel":                "--novel",
+		"--from-aep --vault-key k -- --key=k":          "--vault-key: address must be a URL",
+		"--new-local-key DIR/link":                     "never overwritten",
 		"--new-local-key DIR/a --new-escrow-key DIR/a": "never overwritten",
 		"--new-local-key DIR/a --out DIR/kept":         "never overwritten",
 		"--new-local-key DIR/absent/a":                 "a directory that exists",

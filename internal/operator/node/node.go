@@ -62,6 +62,18 @@ func FindAPIServer() (*APIServer, error) {
 	return s, nil
 }
 
+// FindAEP looks for the one aws-encryption-provider that shares this process's network.
+func FindAEP() (Process, error) {
+	found, err := findProcesses("aws-encryption-provider")
+	switch {
+	case err != nil && !errors.Is(err, ErrNoAPIServer):
+		return Process{}, err
+	case len(found) != 1:
+		return Process{}, fmt.Errorf("%d aws-encryption-provider processes run on this node's network", len(found))
+	}
+	return found[0], nil
+}
+
 func parseArgs(args []string) (*APIServer, error) {
 	s := &APIServer{}
 	f := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 func mapping(pairs ...[]*yaml.Node) *yaml.Node {
@@ -49,42 +50,78 @@ func directories(o Options) (pairs []*yaml.Node, err error) {
 	return pairs, nil
 }
 
-func render(o Options, entries []*yaml.Node) (_ []byte, err error) {
-	listen := o.Listen
-	if listen != "" && !strings.HasPrefix(listen, "@") && !strings.HasPrefix(listen, "unix://") {
-		listen, err = filepath.Abs(listen)
+type keyring struct {
+	listen   string
+	format   policy.Format
+	backends []*yaml.Node
+}
+
+// keyrings gives each socket the backends in entries. The old plugin's key alone keeps that plugin's format.
+func keyrings(o Options, entries []*yaml.Node) (rings []keyring, err error) {
+	for _, old := range o.AEP {
+		first, err := backendNode(Kind{Type: "aws", Setting: "key"}, "aws", slices.Clone(old.words))
 		if err != nil {
 			return nil, err
 		}
+		ring := keyring{old.Listen, policy.Direct, []*yaml.Node{first}}
+		for _, entry := range entries {
+			ring.format = policy.Envelope
+			ring.backends = append(ring.backends, mapping(entry.Content))
+		}
+		rings = append(rings, ring)
 	}
-	dirs, err := directories(o)
-	if err != nil {
-		return nil, err
+	if len(rings) > 0 {
+		return rings, nil
 	}
-	keyring := mapping(
-		commented("listen", quoted(listen)),
-		commented("socketMode", quoted("0600"),
-			"Whoever can connect can decrypt. If kube-apiserver runs as another user,", `set socketGroup and "0660".`),
-		commented("format", plain("envelope"),
+	listen := o.Listen
+	if listen != "" && !strings.HasPrefix(listen, "@") && !strings.HasPrefix(listen, "unix://") {
+		listen, err = filepath.Abs(listen)
+	}
+	return []keyring{{listen, policy.Envelope, entries}}, err
+}
+
+func (k keyring) node() *yaml.Node {
+	var envelope []*yaml.Node
+	if k.format == policy.Envelope {
+		envelope = slices.Concat(
+			commented("minBackends", plain("1"),
+				"How many backends must wrap a key before anything is written under it."),
+			commented("outageLease", plain("24h"), "How long a cached key serves after a backend last opened it."))
+	}
+	return mapping(
+		commented("listen", quoted(k.listen),
+			"Whoever can connect can decrypt, so only the gateway's user may. If kube-apiserver",
+			`runs as another user on the host, set socketGroup, and socketMode: "0660".`),
+		commented("format", plain(string(k.format)),
 			"envelope: any one backend opens the data, and cached keys outlast an outage.",
 			"direct: aws-encryption-provider's bytes, through one AWS key. Both are read."),
-		commented("minBackends", plain("1"), "How many backends must wrap a key before anything is written under it."),
-		commented("outageLease", plain("24h"), "How long a cached key serves after a backend last opened it."),
-		commented("backends", list(entries...),
+		envelope,
+		commented("backends", list(k.backends...),
 			"In order of preference. A name is a label for logs and metrics.",
 			"On a running cluster, add a key with decryptOnly: true on every node first.",
 			"When a backend denies access, onAccessDenied says whether to exit, wait or",
 			"failover: by default exit for the first, and failover for the rest."),
 	)
+}
+
+func render(o Options, rings []keyring) ([]byte, error) {
+	dirs, err := directories(o)
+	if err != nil {
+		return nil, err
+	}
+	all := list()
+	for _, ring := range rings {
+		all.Content = append(all.Content, ring.node())
+	}
 	root := mapping(
 		commented("version", plain("1"),
 			"yaml-language-server: $schema=./"+schemaName,
 			"The config of kms-gateway. It holds no secret. Give every node the same one.",
-			"Check a change with: kms-gatewayctl validate FILE, and on a node with doctor --config FILE",
-			"Apply it with: kms-gatewayctl reload"),
+			"Check a change with: kms-gatewayctl validate FILE, and on a node with doctor --config FILE"),
+		commented("reloadOnChange", plain("true"), "Takes an edit of this file by itself, unless that strands data."),
 		commented("healthAddress", quoted(o.HealthAddress), "Serves /livez (for liveness), /healthz and /metrics."),
 		dirs,
-		commented("keyrings", list(keyring), "One for each socket that the EncryptionConfiguration names."),
+		commented("keyrings", all, "One for each socket that the EncryptionConfiguration names."),
 	)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)

@@ -24,6 +24,8 @@ type Options struct {
 	KeyCache bool
 	// Keys is in order of preference.
 	Keys []Key
+	// AEP are the sockets and keys of a plugin to take over from. They replace Listen, and go before Keys.
+	AEP []AEPSocket
 	// Schema is the config's JSON Schema, which is put beside it.
 	Schema string
 }
@@ -47,7 +49,7 @@ var ErrWrite = errors.New("nothing was written")
 
 // Write creates the new keys, the config and its schema: all of them, or none. It replaces no file.
 func Write(o Options) (files []File, err error) {
-	if len(o.Keys) == 0 {
+	if len(o.Keys)+len(o.AEP) == 0 {
 		return nil, errors.New("there is no key: give --key for AWS KMS, --new-local-key to try the gateway out, " +
 			"or another key flag of --help")
 	}
@@ -60,7 +62,8 @@ func Write(o Options) (files []File, err error) {
 		}
 	}()
 	var entries []*yaml.Node
-	for i, key := range o.Keys {
+	named := map[string]int{"aws": min(1, len(o.AEP))}
+	for _, key := range o.Keys {
 		var words []string
 		if key.create == nil {
 			words, err = split(key.Value)
@@ -78,21 +81,26 @@ func Write(o Options) (files []File, err error) {
 		}
 		var entry *yaml.Node
 		if err == nil {
-			entry, err = backendNode(key.Kind, label(o.Keys, i), words)
+			entry, err = backendNode(key.Kind, label(named, key.Type), words)
 		}
 		if err != nil {
 			return files, fmt.Errorf("--%s: %w", key.Flag, err)
 		}
 		entries = append(entries, entry)
 	}
-	text, err := compose(o, entries)
-	if err == nil {
-		err = create(o.Out, text, 0o644)
+	purpose := `the config; check it on each node with "kms-gatewayctl doctor --config"`
+	if len(o.AEP) > 0 && len(entries) > 0 {
+		swap := filepath.Join(filepath.Dir(o.Out), "direct-"+filepath.Base(o.Out))
+		if err := createConfig(swap, o, nil); err != nil {
+			return files, err
+		}
+		files = append(files, File{swap, "the config to install first, whose data aws-encryption-provider reads"})
+		purpose = "the config with every key, to install once no node runs aws-encryption-provider"
 	}
-	if err != nil {
+	if err := createConfig(o.Out, o, entries); err != nil {
 		return files, err
 	}
-	files = append(files, File{o.Out, `the config; check it on each node with "kms-gatewayctl doctor --config"`})
+	files = append(files, File{o.Out, purpose})
 	schema := filepath.Join(filepath.Dir(o.Out), schemaName)
 	if _, err := os.Lstat(schema); err == nil { // Configs in one directory share it.
 		return files, nil
@@ -103,30 +111,40 @@ func Write(o Options) (files []File, err error) {
 	return append(files, File{schema, "the config's JSON Schema, for editors; no node needs it"}), nil
 }
 
-// compose returns the text of a config that the daemon accepts.
-func compose(o Options, entries []*yaml.Node) ([]byte, error) {
-	draft, err := render(o, entries)
+// createConfig writes a config that the daemon accepts. entries are the backends of the key flags.
+func createConfig(name string, o Options, entries []*yaml.Node) error {
+	rings, err := keyrings(o, entries)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	draft, err := render(o, rings)
+	if err != nil {
+		return err
 	}
 	if err := load(draft, o); err != nil {
-		return nil, err
+		return err
 	}
 	file, err := config.Parse(draft, filepath.Dir(o.Out))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	spellOutDenial(entries, file.Keyrings[0].Backends)
-	return render(o, entries)
+	for i, ring := range rings {
+		spellOutDenial(ring.backends, file.Keyrings[i].Backends)
+	}
+	text, err := render(o, rings)
+	if err != nil {
+		return err
+	}
+	return create(name, text, 0o644)
 }
 
-// label names a backend by its type, with a number from the second on.
-func label(keys []Key, i int) string {
-	earlier := len(slices.DeleteFunc(slices.Clone(keys[:i]), func(k Key) bool { return k.Type != keys[i].Type }))
-	if earlier == 0 {
-		return keys[i].Type
+// label names a backend by its type, with a number from the second on. named counts each type's names so far.
+func label(named map[string]int, backendType string) string {
+	named[backendType]++
+	if named[backendType] == 1 {
+		return backendType
 	}
-	return fmt.Sprintf("%s-%d", keys[i].Type, earlier+1)
+	return fmt.Sprintf("%s-%d", backendType, named[backendType])
 }
 
 // load has the daemon's loader judge the text.
@@ -145,7 +163,7 @@ func load(text []byte, o Options) error {
 	}
 	_, problem, _ := strings.Cut(err.Error(), ": ")
 	for i, start := range slices.Backward(backendLines(text)) {
-		if line >= start {
+		if i -= min(1, len(o.AEP)); line >= start && i >= 0 && i < len(o.Keys) {
 			return fmt.Errorf("--%s: %s", o.Keys[i].Flag, problem)
 		}
 	}
