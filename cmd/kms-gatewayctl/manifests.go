@@ -71,7 +71,7 @@ func manifestsCommand() *cobra.Command {
 	f.StringVar(&o.MetricsAddress, "metrics-address", "",
 		"HOST:PORT for health and /metrics; :8083 lets Prometheus scrape it (default 127.0.0.1:8083)")
 	f.StringVar(&o.ClusterFile, "cluster", "",
-		"kops, kubeadm: the present cluster spec, to merge into; cluster-api: the KubeadmControlPlane")
+		"kops, kubeadm: the present cluster spec, to merge into; cluster-api, kamaji: the control plane's object")
 	f.StringArrayVar(&o.RoleARNs, "role-arn", nil,
 		"kops, sidecar, iam: IAM role that the gateway runs as; repeat for several")
 	f.StringVar(&o.KubernetesVersion, "kubernetes-version", "", "kubeadm: the cluster's version, such as v1.34.3")
@@ -84,6 +84,11 @@ func manifestsCommand() *cobra.Command {
 	f.StringArrayVar(&o.PolicyARNs, "policy-arn", nil,
 		"sidecar: managed policy for kOps to attach instead of an inline one; repeat for several")
 	f.StringVar(&o.Kube2IAMRole, "kube2iam-role", "", "sidecar: role for kube2iam to provide, instead of IRSA")
+	f.BoolVar(&o.Agent, "agent", false, "sidecar, kamaji: add the agent to the API server's pod")
+	f.StringVar(&o.KubeconfigSecret, "kubeconfig-secret", "",
+		"with --agent: the `SECRET/KEY` that holds a kubeconfig of the hosted cluster (default: Kamaji's)")
+	f.StringVar(&o.EncryptionVolume, "encryption-volume", "",
+		"sidecar, with --agent: the pod's `VOLUME/FILE` that holds the EncryptionConfiguration")
 	f.StringSliceVar(&o.Resources, "resource", nil,
 		"rewrap-job, agent: resource or wildcard to rewrap; repeat for several "+
 			"(default: those of --encryption-config, or secrets)")
@@ -99,7 +104,7 @@ func manifestsCommand() *cobra.Command {
 	f.StringVar(&o.NodeEncryptionConfig, "node-encryption-config", "",
 		"agent, kubeadm: the EncryptionConfiguration's path on each node (default: --encryption-config if that is "+
 			"under /etc, /srv or /var/lib, or else /etc/kubernetes/encryption/config.yaml)")
-	f.BoolVar(&o.Rewrap, "rewrap", false, `agent: add the rewrapper, which runs "rewrap --watch"`)
+	f.BoolVar(&o.Rewrap, "rewrap", false, `agent, or with --agent: add the rewrapper, which runs "rewrap --watch"`)
 	f.StringVar(&o.Settle, "settle", "", "agent: how long the cluster must be converged before a rewrap (default 3m)")
 	f.IntVar(&o.APIServers, "api-servers", 0,
 		"rewrap-job, agent: the number of API servers, where they hold no identity Leases")

@@ -20,6 +20,9 @@ const (
 	agent     = "agent"
 )
 
+const hostedFlags = "key-cache role-arn namespace policy-arn kube2iam-role " +
+	"agent kubeconfig-secret socket rewrap settle "
+
 type target struct {
 	name     string
 	generate func(plan.Options) (plan.Output, error)
@@ -34,7 +37,8 @@ func all() []target {
 		{"cluster-api", targets.ClusterAPI, "key-cache cluster"},
 		{"static-pod", targets.StaticPod, "key-cache"},
 		{"systemd", targets.Systemd, "key-cache"},
-		{"sidecar", targets.Sidecar, "key-cache role-arn namespace policy-arn kube2iam-role"},
+		{"sidecar", targets.Sidecar, hostedFlags + "encryption-volume node-server"},
+		{"kamaji", targets.Kamaji, hostedFlags + "cluster"},
 		{"iam", targets.IAM, "role-arn"},
 		{rewrapJob, targets.RewrapJob, "namespace resource force server reports-namespace api-servers"},
 		{agent, targets.Agent, "namespace resource server socket node-server node-encryption-config " +
@@ -80,8 +84,8 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 			"--format, --encrypt, --kms-version, --otlp-endpoint, " +
 			"--metrics-address, --oidc-provider and --service-account")
 	}
-	if name != "sidecar" && (o.OIDCProvider != "" || o.ServiceAccount != "") {
-		return plan.Output{}, errors.New("IRSA works only with the sidecar target: " +
+	if name != "sidecar" && name != "kamaji" && (o.OIDCProvider != "" || o.ServiceAccount != "") {
+		return plan.Output{}, errors.New("IRSA works only with the sidecar and kamaji targets: " +
 			"a static pod or a host unit cannot have a ServiceAccount, " +
 			"and its token would come from the API server that waits for the gateway. " +
 			"Use the instance profile, with assumeRole for a role of its own")
@@ -97,6 +101,9 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 		{"namespace", o.Namespace != ""},
 		{"policy-arn", len(o.PolicyARNs) > 0},
 		{"kube2iam-role", o.Kube2IAMRole != ""},
+		{"agent", o.Agent},
+		{"kubeconfig-secret", o.KubeconfigSecret != ""},
+		{"encryption-volume", o.EncryptionVolume != ""},
 		{"resource", len(o.Resources) > 0},
 		{"force", o.Force},
 		{"server", o.Server != ""},

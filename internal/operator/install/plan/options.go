@@ -49,6 +49,10 @@ type Options struct {
 	PolicyARNs []string
 	// Kube2IAMRole is the role that kube2iam gives a sidecar, in place of IRSA.
 	Kube2IAMRole string
+	// Agent adds the agent to a hosted API server's pod.
+	Agent bool
+	// KubeconfigSecret is SECRET/KEY, and EncryptionVolume is VOLUME/FILE. That agent reads both.
+	KubeconfigSecret, EncryptionVolume string
 
 	// Resources are what a rewrap Job or the rewrapper rewrites: by default, what the file encrypts.
 	Resources []string

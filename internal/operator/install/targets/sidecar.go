@@ -16,50 +16,78 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
-// Sidecar generates what adds the gateway to the pod of a hosted API server.
-func Sidecar(o plan.Options) (plan.Output, error) {
-	o.ServiceAccount = cmp.Or(o.ServiceAccount, plan.Name)
-	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
-		return plan.Output{}, fmt.Errorf("--namespace must name the hosted control plane's namespace, not %q",
-			o.Namespace)
-	}
-	if len(validation.IsDNS1123Subdomain(o.ServiceAccount)) > 0 {
-		return plan.Output{}, fmt.Errorf(
-			"--service-account must be a name of lower-case letters, digits, - and ., not %q", o.ServiceAccount)
-	}
-	p, err := plan.New(o, plan.Layout{HealthAddress: ":8083", Hosted: true})
-	if err != nil {
-		return plan.Output{}, err
-	}
-	pod, err := sidecarPod(p)
-	if err != nil {
-		return plan.Output{}, err
-	}
-	var b bundle
-	if err := addIdentity(&b, p, pod); err != nil {
-		return plan.Output{}, err
-	}
-	b.add(plan.YAMLFile("serviceaccount.yaml", "apply to the management cluster", corev1.ServiceAccount{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
-		ObjectMeta: metav1.ObjectMeta{Name: o.ServiceAccount, Namespace: o.Namespace},
-	}))
-	b.add(plan.YAMLFile("configmap.yaml", "apply to the management cluster", corev1.ConfigMap{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-		ObjectMeta: metav1.ObjectMeta{Name: plan.Name, Namespace: o.Namespace},
-		Data:       map[string]string{path.Base(p.ConfigPath): string(p.ConfigFile.Data)},
-	}))
-	b.add(plan.YAMLFile("sidecar-patch.yaml",
-		"for kubectl patch --patch-file, on the workload whose container is named kube-apiserver",
-		map[string]map[string]*corev1.PodTemplateSpec{"spec": {"template": pod}}))
-	return plan.Output{Files: slices.Concat(b.Files, p.Steps), Notes: slices.Concat(p.Notes, b.Notes, []string{
-		"The patch replaces the pod's ServiceAccount.",
-		"The patch removes nothing. If the pod has another KMS plugin whose socket the gateway takes over, " +
-			"such as aws-encryption-provider, remove its container in the same change.",
-	})}, b.err
+const applyToManagement = "apply to the management cluster"
+
+// hosted is what adds the gateway to the pod of a hosted API server, whoever owns that pod.
+type hosted struct {
+	bundle
+	plan *plan.Plan
+	// name is that of the ConfigMap, and begins those of the other objects.
+	name string
+	// pod is the part of a pod template that is added. Its first container is the API server.
+	pod *corev1.PodTemplateSpec
 }
 
-// sidecarPod returns the part of a pod template that the patch adds.
-func sidecarPod(p *plan.Plan) (*corev1.PodTemplateSpec, error) {
+// Sidecar generates a patch for the workload of a hosted API server.
+func Sidecar(o plan.Options) (plan.Output, error) {
+	o.ServiceAccount = cmp.Or(o.ServiceAccount, plan.Name)
+	h, err := newHosted(o, plan.Name)
+	if err != nil {
+		return plan.Output{}, err
+	}
+	h.addAccount()
+	if err := h.addAgent(); err != nil {
+		return plan.Output{}, err
+	}
+	h.add(plan.YAMLFile("sidecar-patch.yaml",
+		"for kubectl patch --patch-file, on the workload whose container is named kube-apiserver",
+		map[string]map[string]*corev1.PodTemplateSpec{"spec": {"template": h.pod}}))
+	return plan.Output{
+		Files: slices.Concat(h.Files, h.plan.Steps),
+		Notes: slices.Concat(h.plan.Notes, h.Notes, []string{
+			"The patch replaces the pod's ServiceAccount.",
+			"The patch removes nothing. If the pod has another KMS plugin whose socket the gateway takes over, " +
+				"such as aws-encryption-provider, remove its container in the same change.",
+		}),
+	}, h.err
+}
+
+func newHosted(o plan.Options, name string) (h *hosted, err error) {
+	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
+		return nil, fmt.Errorf("--namespace must name the hosted control plane's namespace, not %q", o.Namespace)
+	}
+	if len(validation.IsDNS1123Subdomain(o.ServiceAccount)) > 0 {
+		return nil, fmt.Errorf(
+			"--service-account must be a name of lower-case letters, digits, - and ., not %q", o.ServiceAccount)
+	}
+	h = &hosted{name: name}
+	h.plan, err = plan.New(o, plan.Layout{HealthAddress: ":8083", Hosted: true})
+	if err != nil {
+		return nil, err
+	}
+	h.pod, err = sidecarPod(h.plan, name)
+	if err != nil {
+		return nil, err
+	}
+	h.add(plan.YAMLFile("configmap.yaml", applyToManagement, corev1.ConfigMap{
+		TypeMeta: typeOf("v1", "ConfigMap"), ObjectMeta: h.meta(name),
+		Data: map[string]string{path.Base(h.plan.ConfigPath): string(h.plan.ConfigFile.Data)},
+	}))
+	return h, addIdentity(&h.bundle, h.plan, h.pod)
+}
+
+func (h *hosted) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: name, Namespace: h.plan.Namespace}
+}
+
+func (h *hosted) addAccount() {
+	h.add(plan.YAMLFile("serviceaccount.yaml", applyToManagement, corev1.ServiceAccount{
+		TypeMeta: typeOf("v1", "ServiceAccount"), ObjectMeta: h.meta(h.plan.ServiceAccount),
+	}))
+}
+
+// sidecarPod returns the gateway's part of a pod. The names of the objects that it mounts begin with prefix.
+func sidecarPod(p *plan.Plan, prefix string) (*corev1.PodTemplateSpec, error) {
 	gateway, volumes, err := p.Container()
 	if err != nil {
 		return nil, err
@@ -80,7 +108,7 @@ func sidecarPod(p *plan.Plan) (*corev1.PodTemplateSpec, error) {
 		case mount.MountPath == path.Dir(p.ConfigPath):
 			source.Projected = &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{{
 				ConfigMap: &corev1.ConfigMapProjection{
-					LocalObjectReference: corev1.LocalObjectReference{Name: plan.Name},
+					LocalObjectReference: corev1.LocalObjectReference{Name: prefix},
 				},
 			}}}
 		default:
@@ -90,6 +118,7 @@ func sidecarPod(p *plan.Plan) (*corev1.PodTemplateSpec, error) {
 			gateway.VolumeMounts[i].SubPath = path.Base(mount.MountPath)
 		}
 		var items []corev1.KeyToPath
+		secret := prefix + strings.TrimPrefix(mount.Name, plan.Name)
 		for _, name := range p.NamedFiles() {
 			if name != mount.MountPath && path.Dir(name) != mount.MountPath {
 				continue
@@ -100,12 +129,12 @@ func sidecarPod(p *plan.Plan) (*corev1.PodTemplateSpec, error) {
 					"keep it out of the socket's directory, and name it with letters, digits and -_. alone", name)
 			}
 			items = append(items, corev1.KeyToPath{Key: key, Path: key, Mode: new(int32(0o440))})
-			p.Notes = append(p.Notes, fmt.Sprintf("Put %q in the Secret %s, under the key %s.", name, mount.Name, key))
+			p.Notes = append(p.Notes, fmt.Sprintf("Put %q in the Secret %s, under the key %s.", name, secret, key))
 		}
 		if len(items) > 0 {
 			source.Projected.Sources = append(source.Projected.Sources, corev1.VolumeProjection{
 				Secret: &corev1.SecretProjection{
-					LocalObjectReference: corev1.LocalObjectReference{Name: mount.Name},
+					LocalObjectReference: corev1.LocalObjectReference{Name: secret},
 					Items:                items,
 				},
 			})

@@ -1,0 +1,136 @@
+package targets
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+)
+
+// Where the agent and the rewrapper of a hosted cluster see their files.
+const (
+	hostedKubeconfigDir = "/etc/" + kubeconfigName
+	hostedKubeconfig    = "--kubeconfig=" + hostedKubeconfigDir + "/kubeconfig"
+	hostedEncryptionDir = "/etc/kms-gateway-encryption"
+)
+
+// addAgent adds the agent and the rewrapper, if they are asked for.
+func (h *hosted) addAgent() error {
+	o := h.plan.Options
+	if !o.Agent {
+		if o.Rewrap || cmp.Or(o.KubeconfigSecret, o.EncryptionVolume, o.NodeServer, o.Socket, o.Settle) != "" {
+			return errors.New("--rewrap, --settle, --kubeconfig-secret, --encryption-volume, --node-server and " +
+				"--socket are for the agent; add --agent")
+		}
+		return nil
+	}
+	access, err := kubeconfigVolume(o.KubeconfigSecret)
+	if err != nil {
+		return err
+	}
+	agent, err := h.agentContainer()
+	if err != nil {
+		return err
+	}
+	h.pod.Spec.Containers = append(h.pod.Spec.Containers, agent)
+	h.pod.Spec.Volumes = append(h.pod.Spec.Volumes, corev1.Volume{Name: kubeconfigName, VolumeSource: access})
+	config := h.plan.ConfigFile
+	config.Purpose = `the ConfigMap's content, for "cluster wait --config"`
+	h.add(config, nil)
+	h.Notes = append(h.Notes, "The agents report in the hosted cluster's namespace kms-gateway. Create it.")
+	return h.addRewrapper(access)
+}
+
+func kubeconfigVolume(secretAndKey string) (corev1.VolumeSource, error) {
+	secret, key, _ := strings.Cut(secretAndKey, "/")
+	if len(validation.IsDNS1123Subdomain(secret)) > 0 || len(validation.IsConfigMapKey(key)) > 0 {
+		return corev1.VolumeSource{}, fmt.Errorf("--kubeconfig-secret must be the SECRET/KEY that holds a "+
+			"kubeconfig of the hosted cluster, such as admin-kubeconfig/value, not %q", secretAndKey)
+	}
+	return corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{
+		SecretName: secret, Items: []corev1.KeyToPath{{Key: key, Path: "kubeconfig"}},
+	}}, nil
+}
+
+// agentContainer shares the API server's host name, which names its report, and its loopback address.
+func (h *hosted) agentContainer() (corev1.Container, error) {
+	p := h.plan
+	volume, file, _ := strings.Cut(p.EncryptionVolume, "/")
+	if len(validation.IsDNS1123Label(volume)) > 0 || !fs.ValidPath(file) || file == "." {
+		return corev1.Container{}, fmt.Errorf("--encryption-volume must be the pod's VOLUME/FILE from which the API "+
+			"server reads its EncryptionConfiguration, such as files/encryption.yaml, not %q", p.EncryptionVolume)
+	}
+	sockets := p.Sockets()
+	if p.Socket != "" {
+		sockets = slices.DeleteFunc(sockets, func(s string) bool { return s != encryptionfile.SocketOf(p.Socket) })
+	}
+	if len(sockets) != 1 {
+		return corev1.Container{}, fmt.Errorf("the agent follows one of the sockets %q; "+
+			"give --socket with the one that writes", p.Sockets())
+	}
+	c := ctlContainer(agentName, p.Image, "10m", "48Mi")
+	c.Args = []string{
+		"agent", "--in-pod", hostedKubeconfig, plan.Literal("--socket=" + sockets[0]),
+		plan.Literal("--node-server=" + cmp.Or(p.NodeServer, "https://127.0.0.1:6443")),
+		plan.Literal("--encryption-config=" + path.Join(hostedEncryptionDir, file)),
+	}
+	// As the gateway's user and group, it may use the socket.
+	gateway := h.pod.Spec.InitContainers[0]
+	c.SecurityContext = gateway.SecurityContext
+	c.VolumeMounts = []corev1.VolumeMount{
+		{Name: kubeconfigName, MountPath: hostedKubeconfigDir, ReadOnly: true},
+		{Name: volume, MountPath: hostedEncryptionDir, ReadOnly: true},
+	}
+	for _, mount := range gateway.VolumeMounts {
+		if mount.MountPath == path.Dir(sockets[0]) {
+			mount.ReadOnly = true
+			c.VolumeMounts = append(c.VolumeMounts, mount)
+		}
+	}
+	return c, checkServer("--node-server", p.NodeServer)
+}
+
+// addRewrapper gives it a pod of its own, since a container that fails takes its pod out of the Service.
+func (h *hosted) addRewrapper(access corev1.VolumeSource) error {
+	p := h.plan
+	settle, err := time.ParseDuration(cmp.Or(p.Settle, "0s"))
+	switch {
+	case err != nil || settle < 0:
+		return fmt.Errorf("--settle %q must be a duration, such as 3m", p.Settle)
+	case !p.Rewrap && p.Settle != "":
+		return errors.New("--settle is for the rewrapper; add --rewrap")
+	case !p.Rewrap:
+		return nil
+	}
+	c := ctlContainer("rewrapper", p.Image, "50m", "128Mi")
+	c.Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: 8084}}
+	c.Args = []string{"rewrap", "--watch", "--metrics-address=:8084", hostedKubeconfig}
+	if p.Settle != "" {
+		c.Args = append(c.Args, "--settle="+p.Settle)
+	}
+	pod := restrictedPod("", c)
+	pod.AutomountServiceAccountToken = new(false)
+	mountReadOnly(&pod, kubeconfigName, hostedKubeconfigDir, access)
+	selector := selectorOf(rewrapperName)
+	selector.MatchLabels["app.kubernetes.io/instance"] = h.name
+	h.add(plan.YAMLFile("rewrapper.yaml", applyToManagement, appsv1.Deployment{
+		TypeMeta: typeOf("apps/v1", "Deployment"), ObjectMeta: h.meta(h.name + "-rewrapper"),
+		Spec: appsv1.DeploymentSpec{
+			Selector: selector,
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector.MatchLabels}, Spec: pod},
+		},
+	}))
+	return nil
+}
