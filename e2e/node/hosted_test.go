@@ -24,6 +24,7 @@ const (
 type tenant struct{ *node }
 
 func TestHostedReplicas(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	c := tenant{r.Boot(1)}
 	r.Write("plain.yaml", r.ClusterConfiguration())

@@ -96,6 +96,7 @@ func (n *node) Start() {
 	process.Dir, process.Stdout, process.Stderr = n.path(), log, log
 	process.Env = slices.Concat(n.env, []string{
 		"CGROUPS=" + n.cgroups.String(), "NAME=" + n.Name, "ADDRESS=" + n.Address, "ROUTER=" + n.rig.Address(),
+		"AWS_PORTS=" + strings.Join(n.rig.awsPorts, " "),
 	})
 	process.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:   syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,

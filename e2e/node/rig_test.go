@@ -34,8 +34,9 @@ type rig struct {
 	AWS *fakeaws.Server
 	Key fakeaws.Key
 
-	id     int
-	awsEnv []string
+	id int
+	// awsEnv is for containers. Scripts reach awsPorts on loopback, the only place where doctor accepts plain HTTP.
+	awsEnv, awsPorts []string
 }
 
 func newRig(t *testing.T) *rig {
@@ -88,12 +89,13 @@ func (r *rig) startAWS() {
 	r.t.Cleanup(aws.Close)
 	r.AWS, r.Key = aws, aws.CreateKey(fakeaws.KeySpec{})
 	for _, service := range []fakeaws.Service{fakeaws.KMS, fakeaws.STS, fakeaws.Metadata} {
-		r.Expose(aws.URL(service))
+		exposed := r.Expose(aws.URL(service))
+		r.awsPorts = append(r.awsPorts, exposed[strings.LastIndex(exposed, ":")+1:])
 	}
 	for _, variable := range aws.Env() {
 		r.awsEnv = append(r.awsEnv, strings.ReplaceAll(variable, "127.0.0.1", r.Address()))
 	}
-	r.env = append(r.env, r.awsEnv...)
+	r.env = append(r.env, aws.Env()...)
 }
 
 // Expose lets nodes and pods reach a server on the test's loopback, and returns the URL for them.

@@ -1,4 +1,4 @@
-# Process 1 of a node. It starts in the node's directory, with NAME, ADDRESS and ROUTER set.
+# Process 1 of a node. It starts in the node's directory, with NAME, ADDRESS, ROUTER and AWS_PORTS set.
 set -eu
 
 mount_disks() {
@@ -63,6 +63,9 @@ start_network() {
 	# The Service "kubernetes", in place of kube-proxy.
 	ip addr add 10.96.0.1/32 dev lo
 	busybox nc -ll -p 443 -e busybox nc 127.0.0.1 6443 &
+	for port in $AWS_PORTS; do
+		busybox nc -ll -p "$port" -e busybox nc "$ROUTER" "$port" &
+	done
 }
 
 # Every container starts with the addresses of the AWS stand-in, so neither images nor pods need a change.
