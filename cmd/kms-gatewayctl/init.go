@@ -77,23 +77,29 @@ func initCommand() *cobra.Command {
 	return cmd
 }
 
+// runningAEP reads the command line of the aws-encryption-provider that runs here.
+func runningAEP(cmd *cobra.Command) (node.Process, []starter.AEPSocket, error) {
+	process, err := node.FindAEP()
+	if err != nil {
+		return process, nil, fmt.Errorf("%w; give its command line after --", err)
+	}
+	cmd.PrintErrln("Found aws-encryption-provider, as process", process.PID)
+	environment := process.CloudEnvironment()
+	sockets, err := starter.ReadAEP(process.Args, cmp.Or(environment["AWS_REGION"], environment["AWS_DEFAULT_REGION"]))
+	return process, sockets, err
+}
+
 // findAEP reads the given command line of aws-encryption-provider, or else that of the one that runs here.
 func findAEP(cmd *cobra.Command, args []string, listen string) (sockets []starter.AEPSocket, err error) {
 	var process node.Process
-	var region string
 	if len(args) == 0 {
-		process, err = node.FindAEP()
-		if err != nil {
-			return nil, fmt.Errorf("%w; give its command line after --", err)
-		}
-		cmd.PrintErrln("Found aws-encryption-provider, as process", process.PID)
-		environment := process.CloudEnvironment()
-		args, region = process.Args, cmp.Or(environment["AWS_REGION"], environment["AWS_DEFAULT_REGION"])
+		process, sockets, err = runningAEP(cmd)
+	} else {
+		sockets, err = starter.ReadAEP(args, "")
 	}
-	sockets, err = starter.ReadAEP(args, region)
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("the command line of aws-encryption-provider: %w", err)
+		return nil, fmt.Errorf("--from-aep: %w", err)
 	case given(cmd, "listen") && len(sockets) > 1:
 		return nil, errors.New("--listen names one socket, and aws-encryption-provider has several; " +
 			"give its command line after --, with the host's paths")

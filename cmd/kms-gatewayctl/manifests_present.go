@@ -47,7 +47,11 @@ func fillPresent(cmd *cobra.Command, target string, o *plan.Options) error {
 	if onHost && (target == "kubeadm" || target == "agent") {
 		l.fill("node-encryption-config", l.file.Path)
 	}
-	if o.Key == "" && len(l.gateways) > 0 && target != "agent" && target != "rewrap-job" {
+	if target == "agent" || target == "rewrap-job" {
+		return nil
+	}
+	_, o.RunningAEP, _ = runningAEP(cmd) // Without it, a note says what could not be checked.
+	if o.Key == "" && len(l.gateways) > 0 {
 		_, err = l.fillGateway()
 	}
 	return err

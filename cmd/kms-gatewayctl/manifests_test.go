@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -51,6 +53,52 @@ func TestManifestsExitStatusAndKeptKeys(t *testing.T) {
 	testbed.Must(t, err)
 	if info.Mode() != 0o600 || info.Size() == 0 {
 		t.Errorf("the file with keys has mode %v and %d bytes", info.Mode(), info.Size())
+	}
+}
+
+// showProcess puts a process in procs, which stands in for /proc. It starts after every file was written.
+func showProcess(t *testing.T, procs, pid string, args ...string) {
+	t.Helper()
+	dir := filepath.Join(procs, pid)
+	testbed.Must(t, os.Mkdir(dir, 0o700))
+	for name, text := range map[string]string{
+		"cmdline": strings.Join(args, "\x00") + "\x00",
+		"environ": "AWS_REGION=eu-west-1\x00",
+		"stat":    pid + " (a) S" + strings.Repeat(" 0", 18) + " 99999999999" + strings.Repeat(" 0", 30),
+	} {
+		testbed.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	testbed.Must(t, errors.Join(os.Symlink("/", dir+"/root"), os.Symlink("/proc/self/ns", dir+"/ns")))
+}
+
+func TestManifestsAndInitLookAtTheNode(t *testing.T) {
+	procs, dir, socket := t.TempDir(), t.TempDir(), testbed.SocketPath(t)
+	t.Setenv(node.ProcVariable, procs)
+	kubeadm := []string{"manifests", "kubeadm", "--image", "i", "--out", dir + "/kms"}
+	_, problem := ctl(t, exitBadInput, append(kubeadm, "--key", "alias/a")...)
+	wantText(t, problem, "no kube-apiserver", "--encryption-config none")
+
+	present := testbed.WriteFile(t, "present.yaml", []byte(
+		"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], "+
+			"providers: [{aescbc: {keys: [{name: a, secret: KEPTKEPTKEPTKEPTKEPTKEPTKEPTKEPT}]}}, "+
+			"{kms: {apiVersion: v2, name: aep, endpoint: 'unix://"+socket+"'}}]}]"))
+	showProcess(t, procs, "7", "kube-apiserver", "--encryption-provider-config="+present)
+	showProcess(t, procs, "8", "/aws-encryption-provider", "--key=alias/a", "--encryption-context=a=b",
+		"--listen="+socket)
+	_, problem = ctl(t, exitBadInput, append(kubeadm, "--key", "alias/a")...)
+	wantText(t, problem, "with its encryption context", "init --from-aep")
+
+	ctl(t, 0, "init", "--from-aep", "--out", dir+"/config.yaml")
+	ctl(t, 0, append(kubeadm, "--config", dir+"/config.yaml")...)
+	for name, words := range map[string][]string{
+		"config.yaml":                    {"format: direct", "region: eu-west-1", "a: b\n", socket},
+		"encryption-config-1-read.yaml":  {"KEPTKEPT"},
+		"encryption-config-2-write.yaml": {"KEPTKEPT"},
+		"kubeadm.yaml":                   {"value: " + present},
+	} {
+		text, err := os.ReadFile(filepath.Join(dir, "kms", name))
+		testbed.Must(t, err)
+		wantText(t, string(text), words...)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -49,7 +50,7 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 	if err := p.addDirectories(l); err != nil {
 		return err
 	}
-	if err := cmp.Or(p.checkConfig(), p.checkPaths(inUse), p.checkDirectories()); err != nil {
+	if err := cmp.Or(p.checkConfig(), p.checkPaths(inUse), p.checkTakeover(), p.checkDirectories()); err != nil {
 		return err
 	}
 	if !l.Hosted {
@@ -72,6 +73,8 @@ func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) co
 	providers := encryptionfile.KMSProviders(present)
 	if len(providers) > 0 {
 		k.Listen = encryptionfile.Socket(providers[0])
+	}
+	if len(providers) > 0 && len(p.RunningAEP) == 0 {
 		p.notef("The gateway takes over %q. "+
 			"Its key and encryption context must be those of the plugin that it replaces.", k.Listen)
 	}
@@ -83,6 +86,26 @@ func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) co
 	}
 	k.Format = cmp.Or(policy.Format(p.Format), k.Format)
 	return k
+}
+
+// checkTakeover refuses a keyring that has the socket of the running plugin, and not its key.
+func (p *Plan) checkTakeover() error {
+	for _, old := range p.RunningAEP {
+		i := slices.IndexFunc(
+			p.Sockets(),
+			func(s string) bool { return covers(s, encryptionfile.SocketOf(old.Listen)) },
+		)
+		reads := func(b config.Backend) bool {
+			return b.AWS != nil && b.AWS.Key == old.Key && maps.Equal(b.AWS.EncryptionContext, old.Context) &&
+				(b.Legacy == nil || *b.Legacy)
+		}
+		if i >= 0 && !slices.ContainsFunc(p.Config.Keyrings[i].Backends, reads) {
+			return fmt.Errorf("aws-encryption-provider serves %q under the key %q, and no backend there has that key "+
+				`with its encryption context; give a --config from "kms-gatewayctl init --from-aep"`,
+				old.Listen, old.Key)
+		}
+	}
+	return nil
 }
 
 // shareSockets lets the API server connect, whatever its user. What guards a

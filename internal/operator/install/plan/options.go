@@ -2,7 +2,10 @@
 // the EncryptionConfiguration steps and the IAM statements.
 package plan
 
-import "github.com/kmsgateway/kms-gateway/internal/text"
+import (
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
+	"github.com/kmsgateway/kms-gateway/internal/text"
+)
 
 // ReadManifest reads a file of Kubernetes objects, or a kOps spec, within the limit for those.
 func ReadManifest(name string) ([]byte, error) { return text.ReadFile(name, 4*text.MiB) }
@@ -29,6 +32,8 @@ type Options struct {
 	EncryptionConfigFile string
 	// EncryptionUnknown says why nobody knows whether it has one. No plan is made then.
 	EncryptionUnknown error
+	// RunningAEP is what this node's aws-encryption-provider serves, if one was seen.
+	RunningAEP []starter.AEPSocket
 	// Encrypt is what a cluster that has none is to encrypt, beside Secrets.
 	Encrypt []string
 	// KMSVersion is the API that writes: "v1", or by default "v2".

@@ -15,7 +15,8 @@ import (
 
 // AEPSocket is one socket of aws-encryption-provider, with its key.
 type AEPSocket struct {
-	Listen string
+	Listen, Key string
+	Context     map[string]string
 	// words are the key and its settings, as in --key.
 	words []string
 }
@@ -45,24 +46,23 @@ func ReadAEP(args []string, region string) (sockets []AEPSocket, err error) {
 		return nil, fmt.Errorf("%w; give the command line after --, with that plugin's own flags alone", err)
 	}
 	if f.NArg() > 1 || len(*keys) != len(*listen) {
-		return nil, errors.New("it must be the program and its flags alone, with one --key for each --listen")
+		return nil, errors.New("give the program and its flags alone, with one --key for each --listen")
 	}
 	for i, key := range *keys {
-		s := AEPSocket{(*listen)[i], []string{key}}
+		s := AEPSocket{Listen: (*listen)[i], Key: key, words: []string{key}}
 		for _, name := range slices.Sorted(maps.Keys(settings)) {
 			if value := *settings[name]; value != "" {
 				s.words = append(s.words, name+"="+value)
 			}
 		}
-		var context map[string]string
 		if i < len(*contexts) {
-			context, err = config.ParseContext((*contexts)[i])
+			s.Context, err = config.ParseContext((*contexts)[i])
 			if err != nil {
 				return nil, err
 			}
 		}
-		for _, name := range slices.Sorted(maps.Keys(context)) {
-			s.words = append(s.words, "encryptionContext."+name+"="+context[name])
+		for _, name := range slices.Sorted(maps.Keys(s.Context)) {
+			s.words = append(s.words, "encryptionContext."+name+"="+s.Context[name])
 		}
 		sockets = append(sockets, s)
 	}
