@@ -32,17 +32,21 @@ func (r route) apply(o *kms.Options) {
 	if !r.replica {
 		return
 	}
-	fips := strings.Contains(r.homeRegion, "fips")
+	fips, dualStack := strings.Contains(r.homeRegion, "fips"), false
 	for _, endpoint := range []string{r.homeEndpoint, aws.ToString(o.BaseEndpoint)} {
 		if endpoint != "" && !r.namesAnotherRegion(endpoint, o.Region) {
 			o.BaseEndpoint = &endpoint
 			return
 		}
 		fips = fips || strings.Contains(endpoint, "kms-fips.")
+		dualStack = dualStack || regexp.MustCompile(regionalHost+`api\.`).MatchString(endpoint)
 	}
 	o.BaseEndpoint = nil
 	if fips {
 		o.EndpointOptions.UseFIPSEndpoint = aws.FIPSEndpointStateEnabled
+	}
+	if dualStack {
+		o.EndpointOptions.UseDualStackEndpoint = aws.DualStackEndpointStateEnabled
 	}
 }
 

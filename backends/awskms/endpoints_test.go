@@ -136,6 +136,8 @@ func TestEndpointOfAReplica(t *testing.T) {
 		"FIPS in a VPC": {key: mrk, endpoint: "https://vpce-1.kms-fips.us-east-1.vpce.amazonaws.com", want: westFIPS},
 		"FIPS by URL":   {key: mrk, variable: "AWS_ENDPOINT_URL_KMS=" + homeFIPS, want: westFIPS},
 		"FIPS switch":   {key: mrk, variable: "AWS_USE_FIPS_ENDPOINT=true", want: westFIPS},
+		"dual stack":    {key: mrk, endpoint: "https://kms.us-east-1.api.aws", want: "kms.us-west-2.api.aws"},
+		"dual and FIPS": {key: mrk, endpoint: "https://kms-fips.us-east-1.api.aws", want: "kms-fips.us-west-2.api.aws"},
 		"shared":        {key: mrk, endpoint: "https://kms.proxy.invalid", want: "kms.proxy.invalid"},
 		"shared by URL": {key: mrk, variable: "AWS_ENDPOINT_URL=https://all.invalid", want: "all.invalid"},
 		"its own":       {key: mrk, endpoint: homeFIPS, own: "https://own.invalid", want: "own.invalid"},
