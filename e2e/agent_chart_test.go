@@ -93,6 +93,12 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 	for values, flags := range map[string][]string{
 		"{}":                        nil,
 		"{rewrap: {enabled: true}}": {"--rewrap"},
+		"{encryptionConfig: /etc/srv/kubernetes/kube-apiserver/e}": {
+			"--node-encryption-config=/etc/srv/kubernetes/kube-apiserver/e",
+		},
+		"{encryptionConfig: /system/secrets/kubernetes/kube-apiserver/e}": {
+			"--node-encryption-config=/system/secrets/kubernetes/kube-apiserver/e",
+		},
 		"{encryptionConfig: '/srv/$(A) \"b/c', rewrap: {enabled: true, resources: ['*.', '*.*', '*.apps']}}": {
 			`--node-encryption-config=/srv/$(A) "b/c`, "--rewrap", "--resource=*.,*.*,*.apps",
 		},
@@ -109,7 +115,7 @@ func TestChartEqualsManifestsAgent(t *testing.T) {
 		got := normalized(t, objectsIn(t, helmTemplate(t, 0, chartDir(t), values).Stdout()))
 		command := append([]string{"manifests", "agent", "--image", sampleImage}, flags...)
 		want := normalized(t, objectsIn(t, runCtl(t, nil, 0, command...).Stdout()))
-		if !maps.Equal(got, want) || len(got) < 9 {
+		if !maps.Equal(got, want) || len(got) < 8 {
 			t.Errorf("with %s helm makes\n%v\nand manifests\n%v", values, got, want)
 		}
 	}
@@ -173,5 +179,18 @@ func TestHelmInstallsUpgradesAndUninstallsTheChart(t *testing.T) {
 	runHelm(t, 0, "uninstall", "kms", "--namespace=kube-system", cluster)
 	if strings.Contains(r.content(t, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"), "kms-gateway") {
 		t.Error("a binding is left")
+	}
+
+	testbed.Must(t, r.post(t, "/api/v1/namespaces", `{"metadata": {"name": "shop"}}`))
+	inShop := append([]string{"install", "kms", chartDir(t), cluster}, helmValues(t, "{namespace: shop}")...)
+	testbed.Must(t, testbed.Mentions(runHelm(t, 1, inShop...).Stderr(), "not this release's"))
+	runHelm(t, 0, append(inShop, "--set=createNamespace=false")...)
+	runHelm(t, 0, "uninstall", "kms", "--namespace=kube-system", cluster)
+	for name, want := range map[string]string{"shop": "", "kms-gateway": "privileged"} {
+		got, err := r.api.core.Namespaces().Get(t.Context(), name, metav1.GetOptions{})
+		testbed.Must(t, err)
+		if got.DeletionTimestamp != nil || got.Labels["pod-security.kubernetes.io/enforce"] != want {
+			t.Errorf("the namespace is now %v", got)
+		}
 	}
 }

@@ -77,6 +77,8 @@ func (r agentRig) install(t *testing.T, flags ...string) (agent, rewrapper insta
 	}, flags...)...)
 	files, err := os.ReadDir(dir)
 	testbed.Must(t, err)
+	testbed.Must(t, r.post(t, "/api/v1/namespaces", `{"metadata": {"name": "kms-gateway", `+
+		`"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`))
 	var roles []rbacv1.Role
 	for _, f := range files {
 		data, err := os.ReadFile(filepath.Join(dir, f.Name()))

@@ -4,11 +4,12 @@
 image: ""
 # The workloads' own namespace. Install the release itself in another, such as kube-system.
 namespace: kms-gateway
-# If false, the namespace must exist, and allow privileged pods.
+# If false, and with "helm template", the namespace must exist, and allow privileged pods.
 createNamespace: true
 # The gateway's socket on each control-plane node: a path, or @name.
 socket: /var/run/kmsplugin/socket.sock
-# The file that the API server reads, on each control-plane node. The agent mounts its directory.
+# The file that the API server reads, on each control-plane node. The agent mounts its directory,
+# or under kOps and Talos the file alone.
 encryptionConfig: /etc/kubernetes/encryption/config.yaml
 # Each node's own API server. Under kOps the port is 443.
 nodeServer: https://127.0.0.1:6443

@@ -1,5 +1,6 @@
 {{/*
-"kms-gatewayctl manifests agent" makes the same objects as namespace.yaml, agent.yaml and rewrapper.yaml.
+"kms-gatewayctl manifests agent" makes the same objects as namespace.yaml, agent.yaml and rewrapper.yaml,
+but for the Namespace.
 Change internal/operator/install/targets/workloads.go with them.
 Every value goes through toJson, so that it stays text.
 */}}

@@ -3,6 +3,14 @@
 {{- $socketIsFile := hasPrefix "/" .Values.socket }}
 {{- /* An upgrade with --reuse-values may lack this value. */}}
 {{- $file := or .Values.encryptionConfig "/etc/kubernetes/encryption/config.yaml" }}
+{{- /* A mount of the file itself would not follow a rename. If it is absent, the agent starts and says so. */}}
+{{- $mount := dict "path" (dir $file) "type" "DirectoryOrCreate" }}
+{{- /* Talos and kOps keep the API server's keys beside the file, and never rename it. Talos's kubelet cannot see it. */}}
+{{- if eq (dir $file) "/system/secrets/kubernetes/kube-apiserver" }}
+{{- $mount = dict "path" $file }}
+{{- else if hasSuffix "/srv/kubernetes/kube-apiserver" (dir $file) }}
+{{- $mount = dict "path" $file "type" "File" }}
+{{- end }}
 {{- template "kms-gateway.account" dict "name" $name "namespace" $namespace }}
 
 {{- template "kms-gateway.grant" dict "name" $name "namespace" $namespace "in" $namespace }}
@@ -71,7 +79,7 @@ spec:
             capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
-            - {name: encryption, mountPath: {{ print "/host" (dir $file) | toJson }}, readOnly: true}
+            - {name: encryption, mountPath: {{ print "/host" $mount.path | toJson }}, readOnly: true}
             {{- if $socketIsFile }}
             - {name: socket, mountPath: {{ dir .Values.socket | toJson }}, readOnly: true}
             {{- end }}
@@ -79,8 +87,7 @@ spec:
             - {name: kubeconfig, mountPath: /etc/kms-gateway-kubeconfig, readOnly: true}
             {{- end }}
       volumes:
-        # A mount of the file itself would not follow a rename. If it is absent, the agent starts and says so.
-        - {name: encryption, hostPath: {path: {{ dir $file | toJson }}, type: DirectoryOrCreate}}
+        - {name: encryption, hostPath: {{ toJson $mount }} }
         {{- if $socketIsFile }}
         - {name: socket, hostPath: {path: {{ dir .Values.socket | toJson }}, type: Directory}}
         {{- end }}

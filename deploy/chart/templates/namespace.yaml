@@ -1,9 +1,19 @@
-{{- if .Values.createNamespace }}
+{{- /* "helm template" sees no cluster, so it cannot tell that the namespace is new, and leaves it out. */}}
+{{- if and .Values.createNamespace (lookup "v1" "Namespace" "" "kube-system") }}
+{{- with lookup "v1" "Namespace" "" .Values.namespace }}
+{{- $owner := or .metadata.annotations dict }}
+{{- if or (ne (get $owner "meta.helm.sh/release-name") $.Release.Name)
+  (ne (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace) }}
+{{- fail "the namespace exists and is not this release's; set namespace to a new one, or createNamespace to false" }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ toJson .Values.namespace }}
+  # Others may have put things in it by the time of an uninstall.
+  annotations: {helm.sh/resource-policy: keep}
   labels:
     # The agent needs the host's network and the socket's directory.
     pod-security.kubernetes.io/enforce: privileged

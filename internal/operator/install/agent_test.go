@@ -24,18 +24,18 @@ func TestAgentFollowsTheEncryptionConfiguration(t *testing.T) {
 	files := generate(t, "agent", plan.Options{Rewrap: true, EncryptionConfigFile: encryption(t,
 		entry("events", plainProvider)+entry("pods", localProvider)+
 			entry("secrets, events, widgets.example.com", gatewayProvider)+entry("'*.*'", plainProvider))})
-	mentions(t, files["agent-09-daemonset.yaml"], `"--socket=/run/kms/s"`, `"path":"/run/kms"`)
-	mentions(t, files["agent-19-deployment.yaml"],
+	mentions(t, files["agent-08-daemonset.yaml"], `"--socket=/run/kms/s"`, `"path":"/run/kms"`)
+	mentions(t, files["agent-18-deployment.yaml"],
 		`"--namespace=kms-gateway","--resource=secrets","--resource=widgets.example.com"]`)
-	mentions(t, files["agent-18-clusterrole.yaml"], `{"apiGroups":["example.com"],"resources":["widgets"]`)
+	mentions(t, files["agent-17-clusterrole.yaml"], `{"apiGroups":["example.com"],"resources":["widgets"]`)
 }
 
 func TestAgentValuesStayText(t *testing.T) {
 	t.Parallel()
 	files := generate(t, "agent", plan.Options{Namespace: "010", Socket: `/run/a", {{ b }} #/$(C)`})
-	mentions(t, files["agent-09-daemonset.yaml"], `"--socket=/run/a\", {{ b }} #/$$(C)"`, `"namespace":"010"`,
+	mentions(t, files["agent-08-daemonset.yaml"], `"--socket=/run/a\", {{ b }} #/$$(C)"`, `"namespace":"010"`,
 		`"path":"/run/a\", {{ b }} #"`)
-	if len(files) != 9 {
+	if len(files) != 8 {
 		t.Errorf("with no --rewrap there are %d files", len(files))
 	}
 }
@@ -79,7 +79,7 @@ func TestAgentMountsTheDirectoryOfTheNodesFile(t *testing.T) {
 		"/etc/kubernetes/encryption": {EncryptionConfigFile: encryption(t, entry("secrets", gatewayProvider))},
 		"/srv/k":                     {NodeEncryptionConfig: "/srv/k/config.yaml"},
 	} {
-		mentions(t, generate(t, "agent", o)["agent-09-daemonset.yaml"],
+		mentions(t, generate(t, "agent", o)["agent-08-daemonset.yaml"],
 			`"--encryption-config=/host`+dir+`/config.yaml"`, `"mountPath":"/host`+dir+`"`, `"path":"`+dir+`"`)
 	}
 }
@@ -92,15 +92,35 @@ func TestRightsFollowWildcards(t *testing.T) {
 	job := generate(t, "rewrap-job", o)
 	o.Rewrap = true
 	agent := generate(t, "agent", o)
-	for _, role := range [][]byte{job["rewrap-2-role.yaml"], agent["agent-18-clusterrole.yaml"]} {
+	for _, role := range [][]byte{job["rewrap-2-role.yaml"], agent["agent-17-clusterrole.yaml"]} {
 		mentions(t, role, `{"apiGroups":[""],"resources":["*"],"verbs":["list","patch"]}`,
 			`{"apiGroups":["*"],"resources":["*"],"verbs":["list","patch"]}`, "escalate")
 		if strings.Contains(string(role), "apps") || strings.Contains(string(role), "leases") {
 			t.Errorf("a rule names what the gateway does not write: %s", role)
 		}
 	}
-	mentions(t, agent["agent-19-deployment.yaml"], `"--namespace=kms-gateway","--resource=*.","--resource=*.*"]`)
+	mentions(t, agent["agent-18-deployment.yaml"], `"--namespace=kms-gateway","--resource=*.","--resource=*.*"]`)
 	if strings.Contains(string(job["rewrap-5-job.yaml"]), "--resource") {
 		t.Error("the Job is narrowed, so it would pass over what is encrypted later")
+	}
+}
+
+func TestAgentSeesNoneOfTheAPIServersKeys(t *testing.T) {
+	t.Parallel()
+	for file, kind := range map[string]string{
+		"/srv/kubernetes/kube-apiserver/encryptionconfig.yaml":            `,"type":"File"}`,
+		"/system/secrets/kubernetes/kube-apiserver/encryptionconfig.yaml": "}",
+	} {
+		mentions(t, generate(t, "agent", plan.Options{NodeEncryptionConfig: file})["agent-08-daemonset.yaml"],
+			`"mountPath":"/host`+file+`"`, `{"path":"`+file+`"`+kind)
+	}
+}
+
+func TestAgentLeavesItsNamespaceAlone(t *testing.T) {
+	t.Parallel()
+	for name, data := range generate(t, "agent", plan.Options{Namespace: "shop", Rewrap: true}) {
+		if strings.Contains(string(data), "kind: Namespace") {
+			t.Errorf("applying %s would relabel the namespace, and deleting it would delete all that it holds", name)
+		}
 	}
 }

@@ -18,7 +18,8 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
-// Agent generates the agent and, if asked, the rewrapper, as the Helm chart does.
+// Agent generates the agent and, if asked, the rewrapper, as the Helm chart does. It generates no Namespace:
+// kubectl would relabel one that exists, and delete it on the way back.
 func Agent(o plan.Options) (plan.Output, error) {
 	if err := checkAgent(o); err != nil {
 		return plan.Output{}, err
@@ -32,7 +33,7 @@ func Agent(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	w.addNamespace()
+	w.addKubeconfig()
 	w.addAgent()
 	if o.Rewrap {
 		w.addRewrapper()
@@ -138,6 +139,8 @@ func resourcesToRewrap(o plan.Options, c *apiv1.EncryptionConfiguration) (names 
 }
 
 func agentNotes(o, v plan.Options) (notes []string) {
+	notes = append(notes, fmt.Sprintf("First create the namespace: kubectl create namespace %[1]s && "+
+		"kubectl label namespace %[1]s pod-security.kubernetes.io/enforce=privileged", v.Namespace))
 	if o.NodeServer == "" {
 		notes = append(notes, "Each agent looks for its node's API server at "+v.NodeServer+". "+
 			"Under kOps, give --node-server https://127.0.0.1:443.")
@@ -150,8 +153,7 @@ func agentNotes(o, v plan.Options) (notes []string) {
 		notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the socket is, "+
 			"and use any socket there. Prefer a directory of its own.", path.Dir(v.Socket)))
 	}
-	notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the EncryptionConfiguration is.",
-		path.Dir(v.NodeEncryptionConfig)))
+	notes = append(notes, fmt.Sprintf("The agent can read all of %q.", encryptionMount(v.NodeEncryptionConfig).Path))
 	if v.Rewrap {
 		notes = append(notes, "The rewrapper covers only these, and can read and change them all: "+
 			strings.Join(v.Resources, ", ")+".")

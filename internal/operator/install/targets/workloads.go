@@ -37,13 +37,9 @@ func put[T any](w *workloads, kind string, meta metav1.ObjectMeta, object T) {
 	w.add(plan.YAMLFile(name, "the "+kind+" "+path.Join(meta.Namespace, meta.Name), object))
 }
 
-func (w *workloads) addNamespace() {
-	meta := metav1.ObjectMeta{
-		Name: w.Namespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "privileged"},
-	}
-	put(w, "Namespace", meta, corev1.Namespace{TypeMeta: typeOf("v1", "Namespace"), ObjectMeta: meta})
+func (w *workloads) addKubeconfig() {
 	if w.Server != "" {
-		meta = metav1.ObjectMeta{Name: kubeconfigName, Namespace: w.Namespace}
+		meta := metav1.ObjectMeta{Name: kubeconfigName, Namespace: w.Namespace}
 		configMap, err := kubeconfig(w.Server, meta)
 		w.err = cmp.Or(w.err, err)
 		put(w, configMap.Kind, meta, configMap)
@@ -94,10 +90,8 @@ func (w *workloads) addAgent() {
 		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers:  []corev1.Container{c},
 	}
-	dir := path.Dir(w.NodeEncryptionConfig)
-	mountReadOnly(&pod, "encryption", hostRoot+dir, corev1.VolumeSource{
-		HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: new(corev1.HostPathDirectoryOrCreate)},
-	})
+	host := encryptionMount(w.NodeEncryptionConfig)
+	mountReadOnly(&pod, "encryption", hostRoot+host.Path, corev1.VolumeSource{HostPath: host})
 	if path.IsAbs(w.Socket) {
 		mountReadOnly(&pod, "socket", path.Dir(w.Socket), corev1.VolumeSource{
 			HostPath: &corev1.HostPathVolumeSource{Path: path.Dir(w.Socket), Type: new(corev1.HostPathDirectory)},
@@ -107,6 +101,17 @@ func (w *workloads) addAgent() {
 		TypeMeta: typeOf("apps/v1", "DaemonSet"), ObjectMeta: meta,
 		Spec: appsv1.DaemonSetSpec{Selector: selectorOf(agentName), Template: w.template(pod)},
 	})
+}
+
+func encryptionMount(file string) *corev1.HostPathVolumeSource {
+	switch dir := path.Dir(file); {
+	case dir == "/system/secrets/kubernetes/kube-apiserver":
+		return &corev1.HostPathVolumeSource{Path: file}
+	case strings.HasSuffix(dir, "/srv/kubernetes/kube-apiserver"):
+		return &corev1.HostPathVolumeSource{Path: file, Type: new(corev1.HostPathFile)}
+	default:
+		return &corev1.HostPathVolumeSource{Path: dir, Type: new(corev1.HostPathDirectoryOrCreate)}
+	}
 }
 
 func (w *workloads) addRewrapper() {
