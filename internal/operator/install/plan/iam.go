@@ -2,8 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -33,6 +35,17 @@ type Condition map[string]map[string][]string
 // NewPolicy wraps statements in a document.
 func NewPolicy(statements ...Statement) Policy { return Policy{"2012-10-17", statements} }
 
+// CheckPolicySize refuses statements that IAM would not put on one role. It counts no white space between words.
+func CheckPolicySize[S Statement | json.RawMessage](statements []S) error {
+	const limit, wrapper = 10240, len(`{"Version":"2012-10-17","Statement":}`)
+	text, err := json.Marshal(statements)
+	if size := wrapper + len(text); size > limit {
+		return fmt.Errorf("the IAM policy would have %d characters, and a role's inline policies may have %d in all; "+
+			"remove keys that are no longer needed, or spread the keys over roles with assumeRole", size, limit)
+	}
+	return err
+}
+
 // Grant is what one AWS backend needs.
 type Grant struct {
 	// Key is the key as configured, and Role the role to assume for it, if any.
@@ -51,7 +64,7 @@ func (p *Plan) Grants() (grants []Grant, err error) {
 				return nil, fmt.Errorf("backend %q: IAM would read *, ? or $ in its key or role as a pattern; "+
 					"name exactly one", b.Name)
 			}
-			statement := keyStatement(b.AWS, p.partition(b.AWS), b.DecryptOnly)
+			statement := keyStatement(b.AWS, p.partition(b.AWS), b.DecryptOnly || b.Retired)
 			grants = append(grants, Grant{b.AWS.Key, b.AWS.AssumeRole, statement})
 		}
 	}
@@ -63,19 +76,50 @@ func (p *Plan) Grants() (grants []Grant, err error) {
 // backend is on AWS.
 func (p *Plan) Statements() ([]Statement, error) {
 	grants, err := p.Grants()
-	var statements []Statement
+	var own []Grant
 	var roles []string
 	for _, g := range grants {
 		if g.Role == "" {
-			statements = append(statements, g.Statement)
+			own = append(own, g)
 		} else if !slices.Contains(roles, g.Role) {
 			roles = append(roles, g.Role)
 		}
 	}
+	statements := RoleStatements(own)
 	if len(roles) > 0 {
 		statements = append(statements, Statement{Effect: "Allow", Action: []string{"sts:AssumeRole"}, Resource: roles})
 	}
-	return statements, err
+	return statements, cmp.Or(err, CheckPolicySize(statements))
+}
+
+// RoleStatements returns what one role needs for these grants, each statement once.
+func RoleStatements(grants []Grant) (statements []Statement) {
+	add := func(s Statement) {
+		if !slices.ContainsFunc(statements, func(have Statement) bool { return reflect.DeepEqual(have, s) }) {
+			statements = append(statements, s)
+		}
+	}
+	for _, g := range grants {
+		add(g.Statement)
+		if g.Statement.Condition[AliasOperator] != nil {
+			add(formerTargets(g.Statement))
+		}
+	}
+	return statements
+}
+
+// AliasOperator is that of the condition that ties a statement to an alias's present key.
+const AliasOperator = "ForAnyValue:StringEquals"
+
+// formerTargets keeps data readable once an alias has moved. No condition can name the keys that it has left, so
+// only the encryption context narrows this: the same one, or none.
+func formerTargets(s Statement) Statement {
+	s.Action, s.Condition = []string{"kms:Decrypt"}, maps.Clone(s.Condition)
+	delete(s.Condition, AliasOperator)
+	if len(s.Condition) == 0 {
+		s.Condition["Null"] = map[string][]string{"kms:EncryptionContextKeys": {"true"}}
+	}
+	return s
 }
 
 func keyStatement(c *awskms.Config, partition string, decryptOnly bool) Statement {
@@ -92,7 +136,7 @@ func keyStatement(c *awskms.Config, partition string, decryptOnly bool) Statemen
 	}
 	if strings.HasPrefix(key.Resource, "alias/") {
 		// IAM judges the key behind an alias, never the alias's own ARN.
-		s.Condition["ForAnyValue:StringEquals"] = map[string][]string{"kms:ResourceAliases": {key.Resource}}
+		s.Condition[AliasOperator] = map[string][]string{"kms:ResourceAliases": {key.Resource}}
 		key.Resource = "key/*"
 	}
 	for _, region := range append([]string{cmp.Or(c.Region, key.Region, "*")}, c.ReplicaRegions...) {

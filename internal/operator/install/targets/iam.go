@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,13 +29,11 @@ func IAM(o plan.Options) (plan.Output, error) {
 	}
 	own, err := p.Statements()
 	allowSessionTags(own)
-	b := bundle{err: err}
+	b := bundle{err: cmp.Or(err, plan.CheckPolicySize(own))}
 	b.add(plan.JSONFile("iam-policy.json", "attach to the role that the gateway starts with", plan.NewPolicy(own...)))
 	for i, group := range groupBy(grants, func(g plan.Grant) string { return g.Role }) {
-		var statements []plan.Statement
-		for _, g := range group {
-			statements = append(statements, g.Statement)
-		}
+		statements := plan.RoleStatements(group)
+		b.err = cmp.Or(b.err, plan.CheckPolicySize(statements))
 		purpose := fmt.Sprintf("attach to %q, which must trust the role that the gateway starts with "+
 			"(under Pod Identity, for sts:TagSession too)", group[0].Role)
 		b.add(plan.JSONFile(fmt.Sprintf("role-policy-%d.json", i+1), purpose, plan.NewPolicy(statements...)))
@@ -50,8 +49,8 @@ func IAM(o plan.Options) (plan.Output, error) {
 	b.Notes = append(b.Notes,
 		"kOps lets control-plane roles use every key, so only the key policy narrows access. "+
 			"It shuts out all other users of the key.",
-		"Data written under an earlier key, or an alias's former target, needs kms:Decrypt on that key too. "+
-			"List it as a decryptOnly backend.")
+		"For an alias, the policy lets the role decrypt with any key beside it, under the same encryption context, "+
+			"so that the alias can move. A key's ARN gives a narrower policy.")
 	return b.Output, b.err
 }
 
@@ -78,9 +77,10 @@ func groupBy(grants []plan.Grant, name func(plan.Grant) string) (groups [][]plan
 }
 
 // keyPolicy lets the account manage a key but neither use it nor make grants,
-// so that no IAM policy can give its use to a role that is not named here.
+// so that no IAM policy can give its use to a role that is not named here. Only a Deny also ends earlier grants.
 func keyPolicy(grants []plan.Grant, ambient []string) (plan.Policy, bool) {
 	var uses []plan.Statement
+	var users []string
 	for _, g := range grants {
 		roles := ambient
 		if g.Role != "" {
@@ -93,12 +93,17 @@ func keyPolicy(grants []plan.Grant, ambient []string) (plan.Policy, bool) {
 		s.Principal, s.Resource, s.Condition = map[string][]string{"AWS": {"*"}}, []string{"*"}, maps.Clone(s.Condition)
 		// IAM would store a role in Principal by its id, which a re-created role lacks.
 		s.Condition["ArnEquals"] = map[string][]string{principalARN: roles}
-		delete(s.Condition, "ForAnyValue:StringEquals") // The alias: this policy is on the key itself.
-		uses = append(uses, s)
+		delete(s.Condition, plan.AliasOperator) // This policy is on the key itself.
+		uses, users = append(uses, s), append(users, roles...)
 	}
+	uses = append(uses, plan.Statement{
+		Effect: "Deny", Principal: map[string][]string{"AWS": {"*"}}, Resource: []string{"*"},
+		Action:    []string{"kms:CreateGrant", "kms:Decrypt", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*"},
+		Condition: plan.Condition{"ArnNotEquals": {principalARN: slices.Compact(slices.Sorted(slices.Values(users)))}},
+	})
 	owner, err := arn.Parse(grants[0].Key)
 	if err != nil { // A bare key is in its user's account, and roles are valid ARNs.
-		owner, _ = arn.Parse(uses[0].Condition["ArnEquals"][principalARN][0])
+		owner, _ = arn.Parse(users[0])
 	}
 	root := arn.ARN{Partition: owner.Partition, Service: "iam", AccountID: owner.AccountID, Resource: "root"}
 	return plan.NewPolicy(slices.Insert(uses, 0, plan.Statement{
