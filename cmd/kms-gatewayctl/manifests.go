@@ -71,7 +71,7 @@ func manifestsCommand() *cobra.Command {
 	f.StringVar(&o.MetricsAddress, "metrics-address", "",
 		"HOST:PORT for health and /metrics; :8083 lets Prometheus scrape it (default 127.0.0.1:8083)")
 	f.StringVar(&o.ClusterFile, "cluster", "",
-		"kops, kubeadm: the present cluster spec, to merge into; cluster-api, kamaji: the control plane's object")
+		"kops, kubeadm, talos: the present spec, to merge into; cluster-api, kamaji: the control plane's object")
 	f.StringArrayVar(&o.RoleARNs, "role-arn", nil,
 		"kops, sidecar, iam: IAM role that the gateway runs as; repeat for several")
 	f.StringVar(&o.KubernetesVersion, "kubernetes-version", "", "kubeadm: the cluster's version, such as v1.34.3")

@@ -35,6 +35,7 @@ func all() []target {
 		{"kops", kops.Generate, "key-cache cluster role-arn"},
 		{"kubeadm", targets.Kubeadm, "key-cache cluster kubernetes-version node-encryption-config"},
 		{"cluster-api", targets.ClusterAPI, "key-cache cluster"},
+		{"talos", targets.Talos, "key-cache cluster"},
 		{"static-pod", targets.StaticPod, "key-cache"},
 		{"systemd", targets.Systemd, "key-cache"},
 		{"sidecar", targets.Sidecar, hostedFlags + "encryption-volume node-server"},

@@ -8,13 +8,19 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
 // grant adds the gateway's permissions to the roles that kOps manages, and
 // returns the policy for those that it does not, if there are any.
-func (s *spec) grant(p *plan.Plan) ([]plan.File, error) {
-	statements, err := p.Statements()
+func (s *spec) grant(p *plan.Plan, present *config.File) ([]plan.File, error) {
+	// The policy changes at once, while nodes with the present config run until the roll ends.
+	both := *p
+	if present != nil {
+		both.Config = &config.File{Keyrings: slices.Concat(present.Keyrings, p.Config.Keyrings)}
+	}
+	statements, err := both.Statements()
 	if err != nil || len(statements) == 0 {
 		return nil, err
 	}
@@ -92,6 +98,9 @@ func (s *spec) addStatements(key string, statements []plan.Statement) error {
 	}
 	if len(all) == had {
 		return nil
+	}
+	if err := plan.CheckPolicySize(all); err != nil {
+		return fmt.Errorf("additionalPolicies.%s: %w", key, err)
 	}
 	data, err := plan.JSON(all)
 	set(policies, key, text(string(data)))

@@ -45,6 +45,10 @@ func Generate(o plan.Options) (plan.Output, error) {
 			"The spec has the gateway already, so its EncryptionConfiguration is left alone. "+
 				"Give --encryption-config to have it checked.")
 	}
+	edited, err := old.giveWayTo(p)
+	if err != nil {
+		return plan.Output{}, err
+	}
 	pod, err := p.StaticPod()
 	if err != nil {
 		return plan.Output{}, err
@@ -54,14 +58,14 @@ func Generate(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	s.putAsset("kms-gateway-config", configPath, p.ConfigFile.Data)
-	s.putAsset("kms-gateway", podPath, manifest)
+	s.putAsset("kms-gateway-config", configPath, "0644", p.ConfigFile.Data)
+	s.putAsset("kms-gateway", podPath, "0600", manifest) // Its variables may hold credentials.
 	set(s.cluster, "encryptionConfig", boolean(true))
-	policy, iamErr := s.grant(p)
+	policy, iamErr := s.grant(p, old.config)
 	gateErr := s.allowKMSVersions(p)
 	file, fileErr := s.file()
 	return plan.Output{
-		Files: slices.Concat([]plan.File{file}, policy, p.Steps, []plan.File{s.commands(p, file, policy)}),
+		Files: slices.Concat([]plan.File{file}, edited, policy, p.Steps, []plan.File{s.commands(p, file, policy)}),
 		Notes: slices.Concat(old.notes, p.Notes, s.proxyNotes(pod)),
 	}, cmp.Or(iamErr, gateErr, fileErr)
 }

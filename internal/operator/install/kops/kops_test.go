@@ -138,6 +138,11 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 	o := migration(t)
+	o.ClusterFile, o.Key = "", "alias/other"
+	if _, err := Generate(o); err == nil || !strings.Contains(err.Error(), "--cluster") {
+		t.Errorf("without the present keys: %v", err)
+	}
+	o = migration(t)
 	o.EncryptionConfigFile = ""
 	if _, err := Generate(o); err == nil || !strings.Contains(err.Error(), "--encryption-config") {
 		t.Errorf("without the present EncryptionConfiguration: %v", err)
@@ -191,4 +196,30 @@ func TestNotes(t *testing.T) {
 		}
 		holds(t, strings.Join(out.Notes, "\n"), c.want)
 	}
+}
+
+func TestAEPCannotRunBesideTheEnvelopeFormat(t *testing.T) {
+	t.Parallel()
+	o := migration(t)
+	o.ConfigFile = write(t, "{version: 1, keyrings: [{listen: "+socket+", backends: [{name: a, "+
+		"aws: {key: alias/shop, region: us-east-1, encryptionContext: {cluster: shop, tier: a b}}}]}]}")
+	if _, err := Generate(o); err == nil || !strings.Contains(err.Error(), "format: direct") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNodesKeepTheirRightsUntilTheyAreReplaced(t *testing.T) {
+	t.Parallel()
+	o := plan.Options{Image: "example/gateway:1", RoleARNs: []string{"arn:aws:iam::111122223333:role/control"}}
+	spec := "{apiVersion: kops.k8s.io/v1alpha2, kind: Cluster, metadata: {name: c}}"
+	for _, role := range []string{"", ", decryptOnly: true"} {
+		o.ClusterFile = write(t, spec)
+		o.ConfigFile = write(t, "{version: 1, keyrings: [{listen: "+socket+", backends: ["+
+			"{name: a, aws: {key: a}"+role+"}, {name: b, aws: {key: b}}]}]}")
+		files := generate(t, o)
+		spec = files["cluster.yaml"]
+		holds(t, strings.Join(strings.Fields(files["iam-policy.json"]), ""),
+			`["kms:Encrypt","kms:Decrypt"],"Resource":["arn:aws:kms:*:*:key/a"]`)
+	}
+	holds(t, spec, `mode: "0600"`)
 }

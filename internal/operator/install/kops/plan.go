@@ -10,6 +10,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // newPlan is plan.New with the old plugin's keys, and every socket in reach of kube-apiserver.
@@ -55,18 +56,27 @@ func (old *plugin) chooseConfig(o plan.Options) (*config.File, error) {
 			k.Listen = old.dir.reachable(k.Listen)
 		}
 	}
-	if old.config == nil || old.ours {
-		return file, nil
+	return file, nil
+}
+
+// giveWayTo is plan.Follow, where the nodes that are not yet replaced may run aws-encryption-provider.
+func (old *plugin) giveWayTo(p *plan.Plan) ([]plan.File, error) {
+	files, err := p.Follow(old.config)
+	if p.ClusterFile == "" && old.inUse {
+		return nil, errors.New("this cluster has a KMS plugin already; give its spec as --cluster, " +
+			"so that no key of that plugin is lost")
 	}
-	for _, was := range old.config.Keyrings {
-		want := was.Backends[0].AWS
-		if !slices.ContainsFunc(file.Keyrings, func(k config.Keyring) bool { return readsDataOf(k, was) }) {
-			return nil, fmt.Errorf("--config would strand the data of %s; "+
-				"the keyring at %q needs a backend with the key %q and the same region and encryption context",
-				aepName, was.Listen, want.Key)
+	if err != nil || old.config == nil || old.ours {
+		return files, err
+	}
+	for i, socket := range p.Sockets() {
+		taken := slices.ContainsFunc(old.config.Keyrings, func(k config.Keyring) bool { return k.Listen == socket })
+		if taken && p.Config.Keyrings[i].Format != policy.Direct {
+			return nil, fmt.Errorf("during the roll, %s could not read what the keyring at %q writes; "+
+				"give it format: direct, and change that once every node runs the gateway", aepName, socket)
 		}
 	}
-	return file, nil
+	return files, nil
 }
 
 // hasKey reports whether a backend has this AWS key and, if one is given, this encryption context.
@@ -79,21 +89,10 @@ func hasKey(file *config.File, key string, context map[string]string) bool {
 	})
 }
 
-// readsDataOf reports whether k takes over the socket of the old plugin's keyring, and opens what that wrote.
-func readsDataOf(k, old config.Keyring) bool {
-	want := old.Backends[0].AWS
-	opens := func(b config.Backend) bool {
-		return b.AWS != nil && b.AWS.Key == want.Key &&
-			maps.Equal(b.AWS.EncryptionContext, want.EncryptionContext) &&
-			(strings.HasPrefix(want.Key, "arn:") || b.AWS.Region == want.Region) &&
-			(b.Legacy == nil || *b.Legacy)
-	}
-	return strings.TrimPrefix(k.Listen, "unix://") == old.Listen && slices.ContainsFunc(k.Backends, opens)
-}
-
 // moveEndpoint returns a reachable endpoint for a provider. Stored data holds
 // a provider's name, never its endpoint.
 func (old *plugin) moveEndpoint(provider, endpoint string) string {
+	old.inUse = true
 	to := old.dir.reachable(endpoint)
 	if to != endpoint {
 		old.notes = append(old.notes, fmt.Sprintf("The provider %q moves from %q to %q: "+

@@ -24,6 +24,8 @@ type plugin struct {
 	// config is nil for nothing. ours says that it is the gateway's own file.
 	config *config.File
 	ours   bool
+	// inUse says that the present EncryptionConfiguration has a KMS provider.
+	inUse bool
 	// pods have the variables, mounts and arguments to carry over.
 	pods  []corev1.Pod
 	notes []string

@@ -1,11 +1,7 @@
 package kops
 
 import (
-	"bytes"
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -34,21 +30,13 @@ func readSpec(name string) (*spec, error) {
 			return nil, err
 		}
 	}
-	s := &spec{}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	for {
-		document := &yaml.Node{}
-		err := decoder.Decode(document)
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
+	documents, err := plan.SplitDocuments(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	s := &spec{documents: documents}
+	for _, document := range documents {
 		root := document.Content[0]
-		if root.Tag == "!!null" && document.HeadComment+document.FootComment+root.HeadComment+root.FootComment == "" {
-			continue
-		}
-		s.documents = append(s.documents, document)
 		switch get(root, "kind").Value {
 		case "InstanceGroup":
 			s.groups = append(s.groups, root)
@@ -102,7 +90,7 @@ func (s *spec) encrypts() bool {
 }
 
 // putAsset adds a file for the nodes that run an API server, or updates it where it stands.
-func (s *spec) putAsset(name, path string, content []byte) {
+func (s *spec) putAsset(name, path, mode string, content []byte) {
 	assets := ensure(s.cluster, "fileAssets", yaml.SequenceNode)
 	i := slices.IndexFunc(assets.Content, func(n *yaml.Node) bool { return get(n, "path").Value == path })
 	if i < 0 {
@@ -116,30 +104,22 @@ func (s *spec) putAsset(name, path string, content []byte) {
 		Kind:    yaml.SequenceNode,
 		Content: []*yaml.Node{text("ControlPlane"), text("APIServer")},
 	})
-	set(asset, "mode", text("0644"))
+	set(asset, "mode", text(mode))
 	set(asset, "content", text(string(content)))
 	if index(asset, "isBase64") >= 0 {
 		set(asset, "isBase64", boolean(false))
 	}
 }
 
-func (s *spec) file() (plan.File, error) {
-	f := plan.File{Name: "cluster.yaml", Purpose: "the cluster's spec, with the gateway"}
+func (s *spec) file() (f plan.File, err error) {
+	// Any asset, hook or variable of the user's may be a secret.
+	f = plan.File{Name: "cluster.yaml", Purpose: "the cluster's spec, with the gateway", Secret: true}
 	if s.name == "" {
 		f = plan.File{
 			Name:    "cluster-fragment.yaml",
 			Purpose: "fields to add to the cluster's spec; --cluster merges them for you",
 		}
 	}
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	encoder.CompactSeqIndent()
-	var err error
-	for _, document := range s.documents {
-		err = cmp.Or(err, encoder.Encode(document))
-	}
-	err = cmp.Or(err, encoder.Close())
-	f.Data = out.Bytes()
+	f.Data, err = plan.JoinDocuments(s.documents)
 	return f, err
 }

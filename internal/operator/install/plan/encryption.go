@@ -26,7 +26,7 @@ func ReadEncryption(name string) (*apiv1.EncryptionConfiguration, error) {
 func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {
 	c = &apiv1.EncryptionConfiguration{}
 	if name != "" {
-		c, err = readAccepted(name)
+		c, err = readAccepted(name, l.Encryption)
 		if err != nil {
 			return nil, err
 		}
@@ -42,8 +42,13 @@ func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, er
 }
 
 // readAccepted refuses what the API server would, since the steps would inherit the fault.
-func readAccepted(name string) (*apiv1.EncryptionConfiguration, error) {
-	file, err := encryptionfile.Read(name)
+func readAccepted(name string, text []byte) (_ *apiv1.EncryptionConfiguration, err error) {
+	file := &encryptionfile.File{Text: text}
+	if text == nil {
+		file, err = encryptionfile.Read(name)
+	} else {
+		file.EncryptionConfiguration, err = encryptionfile.Parse(text, name)
+	}
 	if err != nil {
 		return nil, err
 	}

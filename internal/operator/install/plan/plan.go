@@ -29,6 +29,8 @@ type Layout struct {
 	Hosted bool
 	// Config, if set, stands in for Options.Key and Options.ConfigFile.
 	Config *config.File
+	// Encryption, if set, stands in for the content of Options.EncryptionConfigFile.
+	Encryption []byte
 	// Endpoint, if set, says where each present KMS provider is to point.
 	Endpoint func(provider, endpoint string) string
 }

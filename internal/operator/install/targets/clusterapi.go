@@ -38,7 +38,10 @@ func ClusterAPI(o plan.Options) (plan.Output, error) {
 	if err := cmp.Or(checkOtherPlugins(own, p), checkPresentEncryption(own, encryptionAt, p)); err != nil {
 		return plan.Output{}, err
 	}
-	var files []plan.File
+	files, err := followControlPlane(own, p)
+	if err != nil {
+		return plan.Output{}, err
+	}
 	for _, step := range p.Steps {
 		more, err := stepFiles(base, own, step, []placement{
 			{p.ConfigPath, gateway[0]}, {podPath, gateway[1]}, {encryptionAt, step},
@@ -112,8 +115,6 @@ func stepFiles(patch controlPlane, own []fields, step plan.File, placements []pl
 	entries := slices.DeleteFunc(slices.Clone(own), func(entry fields) bool {
 		return slices.ContainsFunc(placements, func(p placement) bool { return p.path == entryPath(entry) })
 	})
-	// Nothing says what the object's own files hold.
-	private := slices.ContainsFunc(entries, func(entry fields) bool { return entry["content"] != nil })
 	secret := map[string][]byte{}
 	name := secretName(patch.Metadata.Name, placements)
 	for _, p := range placements {
@@ -125,7 +126,7 @@ func stepFiles(patch controlPlane, own []fields, step plan.File, placements []pl
 	}
 	patch.Spec.Config.Files = entries
 	file, err := plan.YAMLFile("patch"+suffix, step.Purpose+"; for kubectl patch --type merge", patch)
-	file.Secret = private
+	file.Secret = true // Nothing says what the object's own files and flags hold.
 	if err != nil || len(secret) == 0 {
 		return []plan.File{file}, err
 	}

@@ -63,10 +63,8 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 		"for kubeadm init --config; see the notes for a running cluster", cluster)
 	for _, doc := range others {
 		file.Data = fmt.Appendf(file.Data, "---\n%s\n", bytes.TrimRight(doc, "\n"))
-		// Join tokens, and the key of the uploaded certificates.
-		file.Secret = file.Secret || bytes.Contains(bytes.ToLower(doc), []byte("token")) ||
-			bytes.Contains(doc, []byte("certificateKey"))
 	}
+	file.Secret = o.ClusterFile != "" // It may hold join tokens, or a secret in any flag or variable.
 	if o.ClusterFile == "" {
 		p.Notes = append(p.Notes,
 			"kubeadm.yaml has kubeadm's defaults for all else. "+
