@@ -27,8 +27,9 @@ func TestNewKubeadmCluster(t *testing.T) {
 	n.WantSecrets("first")
 
 	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl doctor 2>&1"), "Passed", "Found --etcd-cert"))
-	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl audit"), "Verdict: yes", r.Key.ARN))
-	testbed.Must(t, testbed.Mentions(n.Sh("! kms-gatewayctl audit --without-key "+r.Key.ARN), "Verdict: no"))
+	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl audit | tr -s ' '"), "Verdict: yes", r.Key.ARN))
+	without := n.Sh("! kms-gatewayctl audit --without-key " + r.Key.ARN + " | tr -s ' '")
+	testbed.Must(t, testbed.Mentions(without, "Verdict: no"))
 }
 
 func TestRunningKubeadmCluster(t *testing.T) {
