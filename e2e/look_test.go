@@ -33,7 +33,7 @@ func TestOnANodeTheToolsNeedNoFlag(t *testing.T) {
 		return testbed.Backend{Name: name, AWS: testbed.AWSBackend{Key: aws.CreateKey(fakeaws.KeySpec{}).ARN}}
 	}
 	old, fresh, socket := key("old"), key("fresh"), testbed.SocketPath(t)
-	n := testbed.NewNode(t, socket, aws.Env())
+	n := testbed.NewNode(t, socket, append(aws.Env(), aws.IssueCredentials(fakeaws.NodeRole).Env()...))
 	n.Restart(testbed.Ring(old, fresh))
 	n.AwaitSlots(2)
 	file := testbed.EncryptionConfig(t, "v2", socket)
