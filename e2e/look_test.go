@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/node"
@@ -44,7 +45,8 @@ func TestOnANodeTheToolsNeedNoFlag(t *testing.T) {
 	env := append(onNodeOf(t, api), "AWS_EC2_METADATA_DISABLED=true")
 	want := func(status int, args []string, words ...string) {
 		t.Helper()
-		testbed.Must(t, testbed.Mentions(runCtl(t, env, status, args...).Output(), words...))
+		unaligned := strings.Join(strings.Fields(runCtl(t, env, status, args...).Output()), " ")
+		testbed.Must(t, testbed.Mentions(unaligned, words...))
 	}
 	withoutOld := []string{"audit", "--without-key", "old"}
 
