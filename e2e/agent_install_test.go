@@ -75,13 +75,13 @@ func (r agentRig) install(t *testing.T, flags ...string) (agent, rewrapper insta
 		"manifests", "agent", "--rewrap", "--image", sampleImage, "--server", server, "--node-server", server,
 		"--node-encryption-config", r.encryptionFile(), "--settle=0s", "--out", dir,
 	}, flags...)...)
-	files, err := os.ReadDir(dir)
+	files, err := filepath.Glob(filepath.Join(dir, "*.yaml"))
 	testbed.Must(t, err)
 	testbed.Must(t, r.post(t, "/api/v1/namespaces", `{"metadata": {"name": "kms-gateway", `+
 		`"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`))
 	var roles []rbacv1.Role
 	for _, f := range files {
-		data, err := os.ReadFile(filepath.Join(dir, f.Name()))
+		data, err := os.ReadFile(f)
 		testbed.Must(t, err)
 		var object rbacv1.Role
 		testbed.Must(t, yaml.Unmarshal(data, &object))

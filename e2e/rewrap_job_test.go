@@ -43,12 +43,12 @@ func applyRewrapJob(t *testing.T, r agentRig, flags ...string) rewrapJob {
 	dir := t.TempDir()
 	command := []string{"manifests", "rewrap-job", "--image", sampleImage, "--server", r.api.config.Host, "--out", dir}
 	runCtl(t, nil, 0, append(command, flags...)...)
-	files, err := os.ReadDir(dir)
+	files, err := filepath.Glob(filepath.Join(dir, "*.yaml"))
 	testbed.Must(t, err)
 	var data []byte
 	var roles []rbacv1.Role
 	for _, f := range files {
-		data, err = os.ReadFile(filepath.Join(dir, f.Name()))
+		data, err = os.ReadFile(f)
 		testbed.Must(t, err)
 		var o rbacv1.Role
 		testbed.Must(t, yaml.Unmarshal(data, &o))
