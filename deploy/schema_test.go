@@ -26,7 +26,7 @@ func scalarSchema(t reflect.Type) *jsonschema.Schema {
 	}
 	switch zero := reflect.Zero(t); {
 	case t == reflect.TypeFor[time.Duration]():
-		s := of(`^(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)$`, "string", "integer")
+		s := of(`^(0|([0-9.]+(ns|us|µs|ms|s|m|h|d))+)$`, "string", "integer")
 		s.Minimum, s.Maximum = "0", "0"
 		return s
 	case zero.CanInt(), zero.CanUint():

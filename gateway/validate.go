@@ -131,6 +131,10 @@ func (k Keyring) check() *FieldError {
 		return fault("format", fmt.Sprintf("format must be envelope or direct, not %q", k.Format))
 	case k.StatusVersion != "v2" && k.StatusVersion != "v2beta1":
 		return fault("statusVersion", fmt.Sprintf("statusVersion must be v2beta1 or v2, not %q", k.StatusVersion))
+	case k.RotationPeriod != 0 && k.Format == policy.Direct:
+		return fault("rotationPeriod", "the direct format has no KEK to rotate; remove it, or use the envelope format")
+	case k.RotationPeriod != 0 && k.RotationPeriod < 10*time.Second:
+		return fault("rotationPeriod", "rotationPeriod must be at least 10s")
 	case k.OutageLease < time.Second:
 		return fault("outageLease", "outageLease must be at least 1s")
 	case min(k.AttemptTimeout, k.HedgeAfter, k.ProbeInterval) < time.Millisecond:

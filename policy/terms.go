@@ -21,12 +21,13 @@ const (
 // Terms are a keyring's settings, from the config file down to the keyring itself.
 // A zero field takes its default.
 type Terms struct {
-	Format        Format        `yaml:"format,omitempty"`
-	MinBackends   int           `yaml:"minBackends,omitempty"`
-	OutageLease   time.Duration `yaml:"outageLease,omitempty"`
-	Generation    uint64        `yaml:"generation,omitempty"`
-	StatusVersion string        `yaml:"statusVersion,omitempty"`
-	Settings      `yaml:",inline"`
+	Format         Format        `yaml:"format,omitempty"`
+	MinBackends    int           `yaml:"minBackends,omitempty"`
+	OutageLease    time.Duration `yaml:"outageLease,omitempty"`
+	Generation     uint64        `yaml:"generation,omitempty"`
+	RotationPeriod time.Duration `yaml:"rotationPeriod,omitempty"`
+	StatusVersion  string        `yaml:"statusVersion,omitempty"`
+	Settings       `yaml:",inline"`
 }
 
 // WithDefaults returns t with each zero field set to its default.

@@ -9,14 +9,13 @@
 package adminpb
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -113,7 +112,10 @@ type GetStatusResponse struct {
 	// In the direct format, the key behind a key_id that is an alias.
 	AliasOf string `protobuf:"bytes,26,opt,name=alias_of,json=aliasOf,proto3" json:"alias_of,omitempty"`
 	// If the keyring cannot serve, the reason of the first backend that has one. A refusal goes before an outage.
-	Reason        string `protobuf:"bytes,29,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,29,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When the KEK that is written under was made, and when its rotationPeriod ends, if it has one.
+	KekCreated    *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=kek_created,json=kekCreated,proto3" json:"kek_created,omitempty"`
+	NextTurn      *timestamppb.Timestamp `protobuf:"bytes,28,opt,name=next_turn,json=nextTurn,proto3" json:"next_turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +337,20 @@ func (x *GetStatusResponse) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *GetStatusResponse) GetKekCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.KekCreated
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetNextTurn() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextTurn
+	}
+	return nil
 }
 
 // Alarm is a fault that lets the keyring serve, and needs an operator.
@@ -1148,7 +1164,7 @@ var File_kmsgateway_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1fkmsgateway/admin/v1/admin.proto\x12\x13kmsgateway.admin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x8d\b\n" +
+	"\x10GetStatusRequest\"\x83\t\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06listen\x18\x02 \x01(\tR\x06listen\x12\x16\n" +
@@ -1184,7 +1200,10 @@ const file_kmsgateway_admin_v1_admin_proto_rawDesc = "" +
 	"\vconfig_file\x18\x19 \x01(\tR\n" +
 	"configFile\x12\x19\n" +
 	"\balias_of\x18\x1a \x01(\tR\aaliasOf\x12\x16\n" +
-	"\x06reason\x18\x1d \x01(\tR\x06reasonB\b\n" +
+	"\x06reason\x18\x1d \x01(\tR\x06reason\x12;\n" +
+	"\vkek_created\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"kekCreated\x127\n" +
+	"\tnext_turn\x18\x1c \x01(\v2\x1a.google.protobuf.TimestampR\bnextTurnB\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_pending\"5\n" +
@@ -1298,26 +1317,28 @@ var file_kmsgateway_admin_v1_admin_proto_depIdxs = []int32{
 	15, // 4: kmsgateway.admin.v1.GetStatusResponse.remembers_since:type_name -> google.protobuf.Timestamp
 	3,  // 5: kmsgateway.admin.v1.GetStatusResponse.callers:type_name -> kmsgateway.admin.v1.Callers
 	2,  // 6: kmsgateway.admin.v1.GetStatusResponse.alarms:type_name -> kmsgateway.admin.v1.Alarm
-	15, // 7: kmsgateway.admin.v1.Callers.status_time:type_name -> google.protobuf.Timestamp
-	15, // 8: kmsgateway.admin.v1.Callers.v1_time:type_name -> google.protobuf.Timestamp
-	15, // 9: kmsgateway.admin.v1.UnreadableKey.last_time:type_name -> google.protobuf.Timestamp
-	15, // 10: kmsgateway.admin.v1.Backend.credential_expiry:type_name -> google.protobuf.Timestamp
-	15, // 11: kmsgateway.admin.v1.Backend.last_error_time:type_name -> google.protobuf.Timestamp
-	13, // 12: kmsgateway.admin.v1.ReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
-	13, // 13: kmsgateway.admin.v1.TryReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
-	0,  // 14: kmsgateway.admin.v1.AdminService.GetStatus:input_type -> kmsgateway.admin.v1.GetStatusRequest
-	9,  // 15: kmsgateway.admin.v1.AdminService.Reload:input_type -> kmsgateway.admin.v1.ReloadRequest
-	11, // 16: kmsgateway.admin.v1.AdminService.TryReload:input_type -> kmsgateway.admin.v1.TryReloadRequest
-	4,  // 17: kmsgateway.admin.v1.AdminService.OpenPeerHeader:input_type -> kmsgateway.admin.v1.OpenPeerHeaderRequest
-	1,  // 18: kmsgateway.admin.v1.AdminService.GetStatus:output_type -> kmsgateway.admin.v1.GetStatusResponse
-	10, // 19: kmsgateway.admin.v1.AdminService.Reload:output_type -> kmsgateway.admin.v1.ReloadResponse
-	12, // 20: kmsgateway.admin.v1.AdminService.TryReload:output_type -> kmsgateway.admin.v1.TryReloadResponse
-	5,  // 21: kmsgateway.admin.v1.AdminService.OpenPeerHeader:output_type -> kmsgateway.admin.v1.OpenPeerHeaderResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	15, // 7: kmsgateway.admin.v1.GetStatusResponse.kek_created:type_name -> google.protobuf.Timestamp
+	15, // 8: kmsgateway.admin.v1.GetStatusResponse.next_turn:type_name -> google.protobuf.Timestamp
+	15, // 9: kmsgateway.admin.v1.Callers.status_time:type_name -> google.protobuf.Timestamp
+	15, // 10: kmsgateway.admin.v1.Callers.v1_time:type_name -> google.protobuf.Timestamp
+	15, // 11: kmsgateway.admin.v1.UnreadableKey.last_time:type_name -> google.protobuf.Timestamp
+	15, // 12: kmsgateway.admin.v1.Backend.credential_expiry:type_name -> google.protobuf.Timestamp
+	15, // 13: kmsgateway.admin.v1.Backend.last_error_time:type_name -> google.protobuf.Timestamp
+	13, // 14: kmsgateway.admin.v1.ReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
+	13, // 15: kmsgateway.admin.v1.TryReloadResponse.stranded:type_name -> kmsgateway.admin.v1.StrandedKey
+	0,  // 16: kmsgateway.admin.v1.AdminService.GetStatus:input_type -> kmsgateway.admin.v1.GetStatusRequest
+	9,  // 17: kmsgateway.admin.v1.AdminService.Reload:input_type -> kmsgateway.admin.v1.ReloadRequest
+	11, // 18: kmsgateway.admin.v1.AdminService.TryReload:input_type -> kmsgateway.admin.v1.TryReloadRequest
+	4,  // 19: kmsgateway.admin.v1.AdminService.OpenPeerHeader:input_type -> kmsgateway.admin.v1.OpenPeerHeaderRequest
+	1,  // 20: kmsgateway.admin.v1.AdminService.GetStatus:output_type -> kmsgateway.admin.v1.GetStatusResponse
+	10, // 21: kmsgateway.admin.v1.AdminService.Reload:output_type -> kmsgateway.admin.v1.ReloadResponse
+	12, // 22: kmsgateway.admin.v1.AdminService.TryReload:output_type -> kmsgateway.admin.v1.TryReloadResponse
+	5,  // 23: kmsgateway.admin.v1.AdminService.OpenPeerHeader:output_type -> kmsgateway.admin.v1.OpenPeerHeaderResponse
+	20, // [20:24] is the sub-list for method output_type
+	16, // [16:20] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_kmsgateway_admin_v1_admin_proto_init() }

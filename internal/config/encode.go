@@ -7,8 +7,11 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 // Marshal returns the file as YAML that Parse reads.
@@ -50,6 +53,9 @@ func encode(v reflect.Value) *yaml.Node {
 		}
 	default:
 		n.Kind, n.Value = yaml.ScalarNode, fmt.Sprint(v.Interface())
+		if d, ok := reflect.TypeAssert[time.Duration](v); ok {
+			n.Value = text.FormatDuration(d)
+		}
 	}
 	return n
 }

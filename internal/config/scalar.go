@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
@@ -27,35 +29,35 @@ func scalar(n *yaml.Node, key string) (string, error) {
 	return n.Value, nil
 }
 
-// setScalar returns what the text should have been, or "" if it is fine.
-func setScalar(v reflect.Value, text string) (want string) {
+// setScalar returns what the value should have been, or "" if it is fine.
+func setScalar(v reflect.Value, value string) (want string) {
 	switch {
 	case v.Type() == reflect.TypeFor[time.Duration]():
-		d, err := time.ParseDuration(text)
+		d, err := text.ParseDuration(value)
 		v.SetInt(int64(d))
 		if err != nil {
-			return "a duration with a unit of ms, s, m or h, such as 90s or 48h"
+			return "a duration with a unit of ms, s, m, h or d, such as 90s or 60d"
 		}
 	case v.CanInt():
-		i, err := strconv.ParseInt(text, 10, v.Type().Bits())
+		i, err := strconv.ParseInt(value, 10, v.Type().Bits())
 		v.SetInt(i)
 		if err != nil {
 			return "a whole number"
 		}
 	case v.CanUint():
-		u, err := strconv.ParseUint(text, 10, v.Type().Bits())
+		u, err := strconv.ParseUint(value, 10, v.Type().Bits())
 		v.SetUint(u)
 		if err != nil {
 			return "a whole number from 0 up"
 		}
 	case v.Kind() == reflect.Bool:
-		i := slices.Index([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(text))
+		i := slices.Index([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(value))
 		v.SetBool(i < 3)
 		if i < 0 {
 			return "true or false"
 		}
 	default:
-		v.SetString(text)
+		v.SetString(value)
 	}
 	return ""
 }

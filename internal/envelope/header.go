@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -37,7 +38,9 @@ type Slot struct {
 type Header struct {
 	KeyID string
 	Slots []Slot
-	raw   []byte
+	// Created is when the KEK was made, or zero if the header does not say.
+	Created time.Time
+	raw     []byte
 }
 
 // ParseHeader parses a stored header.
@@ -53,6 +56,9 @@ func ParseHeader(raw []byte) (*Header, error) {
 		return nil, fmt.Errorf("an envelope header has 1 to %d slots, not %d", maxSlots, n)
 	}
 	h := &Header{KeyID: message.GetKeyId(), raw: bytes.Clone(raw)}
+	if message.GetCreated() != 0 {
+		h.Created = time.Unix(message.GetCreated(), 0)
+	}
 	for _, s := range message.GetSlots() {
 		h.Slots = append(h.Slots, Slot{Type: s.GetType(), Wrapped: backends.Wrapped{
 			Key: backends.Key{
@@ -68,8 +74,11 @@ func ParseHeader(raw []byte) (*Header, error) {
 // Bytes returns the header as stored. The caller must not change it.
 func (h *Header) Bytes() []byte { return h.raw }
 
-func marshalBody(keyID string, slots []Slot) ([]byte, error) {
+func marshalBody(keyID string, created time.Time, slots []Slot) ([]byte, error) {
 	message := &envelopepb.Header{KeyId: keyID}
+	if !created.IsZero() {
+		message.Created = created.Unix()
+	}
 	for _, s := range slots {
 		message.Slots = append(message.Slots, &envelopepb.Slot{
 			Type: s.Type, KeyName: s.Key.Name, ContextHash: s.Key.Context, Fingerprint: s.Key.Fingerprint,

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"slices"
+	"time"
 )
 
 const (
@@ -23,17 +24,21 @@ var errWrongKEK = errors.New("the slot does not yield the header's key: the head
 	"or the backend answered wrongly")
 
 // KEK is a key-encryption key that has no header yet.
-type KEK struct{ secret *[kekSize]byte }
+type KEK struct {
+	secret *[kekSize]byte
+	// Created goes into its header, unless it is zero.
+	Created time.Time
+}
 
 // NewKEK returns a random KEK.
 func NewKEK() KEK {
-	k := KEK{new([kekSize]byte)}
+	k := KEK{new([kekSize]byte), time.Now()}
 	rand.Read(k.secret[:])
 	return k
 }
 
 // KEKOf returns a KEK that is in use, so that other keys can wrap it.
-func KEKOf(secret Secret) KEK { return KEK{(*[kekSize]byte)(&secret)} }
+func KEKOf(secret Secret) KEK { return KEK{secret: (*[kekSize]byte)(&secret)} }
 
 // Payload returns what a backend of the given type wraps into a slot.
 func (k KEK) Payload(backendType string) []byte {
@@ -52,7 +57,7 @@ func IsPayload(backendType string, plaintext []byte) bool {
 
 // Bind writes the KEK's header and returns the key that goes with it.
 func (k KEK) Bind(keyID string, slots []Slot) (*Key, error) {
-	body, err := marshalBody(keyID, slots)
+	body, err := marshalBody(keyID, k.Created, slots)
 	if err != nil {
 		return nil, err
 	}

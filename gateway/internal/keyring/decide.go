@@ -92,6 +92,7 @@ func decide(s situation) decision {
 	}
 	if s.kek != nil {
 		d.waitsUntil(s, s.kek.leaseEnds)
+		d.waitsUntil(s, s.kek.turnsAt)
 		d.waitsUntil(s, s.kek.created.Add(kekLifetime))
 	}
 	return d
@@ -247,6 +248,8 @@ func routineReason(s situation) string {
 		return "a backend no longer writes"
 	case s.kek.generation != s.generation:
 		return "the generation changed"
+	case s.kek.turnDue:
+		return "a new rotationPeriod has begun"
 	case s.kek.miscounted:
 		return "stateDir cannot count the KEK's messages"
 	case s.kek.messages > wornMessages, s.now.Sub(s.kek.created) >= kekLifetime:

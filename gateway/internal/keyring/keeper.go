@@ -151,7 +151,7 @@ func (s *stateKeeper) takeRecord() (record store.Keyring, own *kek, done chan st
 	if own != nil {
 		record.Own = &store.Own{
 			Header: own.header.Bytes(), Generation: own.generation, Losses: own.losses, Created: own.created,
-			Reserved: own.messages.nextReservation(), Writers: own.writers,
+			Reserved: own.messages.nextReservation(), Writers: own.writers, Period: own.period,
 		}
 	}
 	record.Notes = map[string][]byte{}

@@ -165,7 +165,7 @@ func (k *Keyring) recallOwn(own store.Own) {
 	// The clock may have been set back.
 	age := max(time.Since(own.Created), 0)
 	k.own = newKEK(header, own.Generation, own.Losses, time.Now().Add(-age))
-	k.own.writers = own.Writers
+	k.own.writers, k.own.period = own.Writers, own.Period
 	k.own.messages.sealed.Store(own.Reserved)
 	k.own.messages.countTo(own.Reserved)
 }

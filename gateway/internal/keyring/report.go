@@ -57,6 +57,7 @@ func (k *Keyring) Report() *adminpb.GetStatusResponse {
 	}
 	if s.own != nil {
 		r.Header = s.own.header.Bytes()
+		r.KekCreated, r.NextTurn = adminpb.Time(s.own.created), adminpb.Time(s.own.period.End())
 	}
 	if s.key != nil {
 		left := max(0, time.Until(k.rowOf(s.own.id).LeaseEnds()))

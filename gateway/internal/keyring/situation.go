@@ -50,6 +50,9 @@ type kekFacts struct {
 	messages   uint64
 	// miscounted says that stateDir has it, and cannot count its messages.
 	miscounted bool
+	// turnDue says that it is not of the present period. turnsAt is the end of its own, if it has one.
+	turnDue bool
+	turnsAt time.Time
 }
 
 // writer describes a backend that is not decryptOnly.

@@ -38,6 +38,7 @@ type kek struct {
 	// identity. It is part of key_id, which would otherwise not change.
 	losses  uint64
 	created time.Time
+	period  envelope.Period
 	// annotations is what KMS v2 stores with the data.
 	annotations map[string][]byte
 	messages    messageCount
@@ -145,6 +146,7 @@ func (k *Keyring) observe(now time.Time) {
 			open: k.key != nil, fresh: own.fresh, slots: len(own.header.Slots), generation: own.generation,
 			created: own.created, leaseEnds: k.rowOf(own.id).LeaseEnds(),
 			messages: own.messages.sealed.Load(), miscounted: own.messages.miscounted(),
+			turnDue: k.periodFor(now, own.header.Slots) != own.period, turnsAt: own.period.End(),
 		}
 	}
 	if k.draft != nil {
@@ -206,8 +208,8 @@ func (k *Keyring) installDraft(now time.Time) bool {
 			slots, makers = append(slots, k.draft.slots[m.backend]), append(makers, m)
 		}
 	}
-	losses := k.losses()
-	key, err := k.draft.secret.Bind(envelope.KeyID(k.Generation, losses, slots), slots)
+	losses, period := k.losses(), k.periodFor(now, slots)
+	key, err := k.draft.secret.Bind(period.KeyID(k.Generation, losses, slots), slots)
 	if err != nil {
 		k.Log.Error("cannot make a KEK", "error", err)
 		k.decision.action = awaitDraft
@@ -215,7 +217,7 @@ func (k *Keyring) installDraft(now time.Time) bool {
 	}
 	k.discardDraft()
 	k.own = newKEK(key.Header, k.Generation, losses, now)
-	k.own.fresh, k.own.proven = true, true
+	k.own.period, k.own.fresh, k.own.proven = period, true, true
 	e := k.addHeader(key.Header, table.Row{})
 	for _, m := range makers {
 		if m.probed() {
@@ -228,6 +230,15 @@ func (k *Keyring) installDraft(now time.Time) bool {
 	}
 	// A draft whose KEK the table does not keep must not be followed by another at once.
 	return e.openKey() != nil
+}
+
+// periodFor returns the period of a KEK that is made now, with these slots.
+func (k *Keyring) periodFor(now time.Time, slots []envelope.Slot) envelope.Period {
+	period := envelope.PeriodAt(now, k.RotationPeriod, slots)
+	if k.own == nil || k.own.generation != k.Generation {
+		return period
+	}
+	return period.Or(k.own.period)
 }
 
 // losses returns the next KEK's count. A new generation starts from zero, so

@@ -100,10 +100,11 @@ func NewCacheID() string { return rand.Text() }
 
 // Own describes the KEK that this node writes under.
 type Own struct {
-	Header     []byte    `json:"header"`
-	Generation uint64    `json:"generation"`
-	Losses     uint64    `json:"losses"`
-	Created    time.Time `json:"created"`
+	Header     []byte          `json:"header"`
+	Generation uint64          `json:"generation"`
+	Losses     uint64          `json:"losses"`
+	Created    time.Time       `json:"created"`
+	Period     envelope.Period `json:"period,omitzero"`
 	// Reserved is the most messages that it may have sealed.
 	Reserved uint64 `json:"reserved"`
 	// Writers identifies the settings of the writing backends.

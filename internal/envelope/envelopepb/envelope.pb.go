@@ -31,7 +31,9 @@ type Header struct {
 	// The key_id that the API server was given.
 	KeyId string `protobuf:"bytes,1,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// 1 to 16 slots, any one of which yields the KEK.
-	Slots         []*Slot `protobuf:"bytes,2,rep,name=slots,proto3" json:"slots,omitempty"`
+	Slots []*Slot `protobuf:"bytes,2,rep,name=slots,proto3" json:"slots,omitempty"`
+	// When the KEK was made, in seconds since 1970. Releases up to 41f5b21 leave it out.
+	Created       int64 `protobuf:"varint,3,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -78,6 +80,13 @@ func (x *Header) GetSlots() []*Slot {
 		return x.Slots
 	}
 	return nil
+}
+
+func (x *Header) GetCreated() int64 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
 }
 
 // Slot is the KEK as one backend wrapped it.
@@ -184,10 +193,11 @@ var File_kmsgateway_envelope_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_kmsgateway_envelope_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"%kmsgateway/envelope/v1/envelope.proto\x12\x16kmsgateway.envelope.v1\"S\n" +
+	"%kmsgateway/envelope/v1/envelope.proto\x12\x16kmsgateway.envelope.v1\"m\n" +
 	"\x06Header\x12\x15\n" +
 	"\x06key_id\x18\x01 \x01(\tR\x05keyId\x122\n" +
-	"\x05slots\x18\x02 \x03(\v2\x1c.kmsgateway.envelope.v1.SlotR\x05slots\"\xd8\x01\n" +
+	"\x05slots\x18\x02 \x03(\v2\x1c.kmsgateway.envelope.v1.SlotR\x05slots\x12\x18\n" +
+	"\acreated\x18\x03 \x01(\x03R\acreated\"\xd8\x01\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x19\n" +
 	"\bkey_name\x18\x02 \x01(\tR\akeyName\x12!\n" +
