@@ -22,7 +22,7 @@ func TestClusterPanelsAndAlertsOnRealPrometheus(t *testing.T) {
 	t.Parallel()
 	s := startServices(t)
 	ring := s.ring()
-	ring.ProbeInterval = "1s"
+	ring.ProbeInterval, ring.RotationPeriod = "1s", "60d"
 	s.aws.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.ServerError())
 	n := startWithStateDir(t, s.aws.Env(), ring, t.TempDir()+"/state")
 	n.AwaitSlots(1)

@@ -166,7 +166,7 @@ func TestDashboardAndRulesOnRealPrometheus(t *testing.T) {
 	t.Parallel()
 	s := startServices(t)
 	ring := s.ring()
-	ring.ProbeInterval = "1s"
+	ring.ProbeInterval, ring.RotationPeriod = "1s", "60d"
 	n := startWithStateDir(t, s.aws.Env(), ring, t.TempDir()+"/state")
 	n.AwaitSlots(2)
 	p := startPrometheus(t, n.Health)

@@ -18,7 +18,7 @@ import (
 
 // gauges are read from the keyrings' reports at each collection.
 type gauges struct {
-	started, reloadRefused metric.Float64ObservableGauge
+	started, reloadRefused, kekCreated, nextTurn metric.Float64ObservableGauge
 
 	phase, ready, locked, key, slots, wanted, lease, cached, unreadable, directory metric.Float64ObservableGauge
 
@@ -48,12 +48,14 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 		wanted:        gauge("key_slots_wanted", "Writing backends, each of which should have a slot."),
 		lease: gauge("lease_remaining_seconds",
 			"How long the current KEK serves if no backend opens it again."),
-		cached:  gauge("cached_keys", "KEKs in the cache."),
-		up:      gauge("backend_up", "1 if the latest probe passed."),
-		failing: gauge("backend_failing", "1 while the backend fails, with the reason as a label."),
-		breaker: gauge("backend_breaker_state", "0 closed, 1 half-open, 2 open."),
-		hasSlot: gauge("backend_has_slot", "1 if the backend has a slot on the current KEK."),
-		expiry:  gauge("credential_expiry_timestamp_seconds", "When the credentials in use expire."),
+		kekCreated: gauge("kek_created_timestamp_seconds", "When the current KEK was made."),
+		nextTurn:   gauge("next_turn_timestamp_seconds", "When the current KEK's rotationPeriod ends."),
+		cached:     gauge("cached_keys", "KEKs in the cache."),
+		up:         gauge("backend_up", "1 if the latest probe passed."),
+		failing:    gauge("backend_failing", "1 while the backend fails, with the reason as a label."),
+		breaker:    gauge("backend_breaker_state", "0 closed, 1 half-open, 2 open."),
+		hasSlot:    gauge("backend_has_slot", "1 if the backend has a slot on the current KEK."),
+		expiry:     gauge("credential_expiry_timestamp_seconds", "When the credentials in use expire."),
 		tokenEnding: gauge("token_ending",
 			"1 if a token that the gateway cannot renew is near its end, or past it."),
 	}
@@ -115,6 +117,12 @@ func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r *adminpb.
 	}
 	if r.GetSlots() > 0 {
 		set(g.lease, r.GetLeaseLeft().AsDuration().Seconds())
+	}
+	if created := r.GetKekCreated(); created != nil {
+		set(g.kekCreated, float64(created.GetSeconds()))
+	}
+	if turn := r.GetNextTurn(); turn != nil {
+		set(g.nextTurn, float64(turn.GetSeconds()))
 	}
 	for _, b := range r.GetBackends() {
 		name, location := attribute.String("backend", b.GetName()), attribute.String("location", b.GetLocation())

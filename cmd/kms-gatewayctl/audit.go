@@ -16,6 +16,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const foundPrefixUsage = "the API server's --etcd-prefix; by default it is found from the data"
@@ -30,6 +31,7 @@ func auditCommand() *cobra.Command {
 			"The report begins with its question and the verdict: yes, no or unknown. Only yes exits 0.",
 		Example: `  kms-gatewayctl audit
   kms-gatewayctl audit --without-key old
+  kms-gatewayctl audit --max-age 90d
   kms-gatewayctl audit --snapshot today.db --snapshot monday.db --config config.yaml --without-key retired
   kms-gatewayctl audit --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert client.crt --key client.key`,
 		Args: cobra.NoArgs,
@@ -44,6 +46,15 @@ func auditCommand() *cobra.Command {
 	flags.StringArrayVar(&o.Without, "without-key", nil,
 		"ask whether a key may be deleted: its name, its label in the table or its backend in --config; "+
 			"or whether the data would survive the loss of a region; repeatable")
+	flags.Func("max-age", "ask whether every live object's KEK is at most this `age`, such as 90d",
+		func(value string) (err error) {
+			o.MaxAge, err = text.ParseDuration(value)
+			if err != nil || o.MaxAge <= 0 {
+				return errors.New("give an age above zero, such as 90d")
+			}
+			return nil
+		})
+	cmd.MarkFlagsMutuallyExclusive("without-key", "max-age")
 	flags.IntVar(&o.MaxNames, "max-names", 1000, "how many lost objects to name for each source")
 	flags.StringVar(&files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
 	flags.StringVar(&files.EncryptionConfig, "encryption-config", "",
@@ -86,7 +97,7 @@ func auditCommand() *cobra.Command {
 // takes nothing from the node. It returns the command line of a gateway that has no config file.
 func lookForAudit(cmd *cobra.Command, o *audit.Options, from *sourceFlags) (gatewayArgs []string, err error) {
 	filesGiven := given(cmd, "config", "encryption-config")
-	if from.given() && (filesGiven || len(o.Without) == 0) {
+	if from.given() && (filesGiven || !given(cmd, "without-key", "max-age")) {
 		return nil, nil
 	}
 	l, err := lookAtNode(cmd, "--snapshot FILE, --endpoints URL, or both")
@@ -216,6 +227,7 @@ func describeSource(t *table, s audit.Source) {
 	if len(shown) < len(s.Groups) {
 		t.row(fmt.Sprintf("%d other resources are in the clear; --output json lists them.", len(s.Groups)-len(shown)))
 	}
+	describeAges(t, s.KEKAges)
 	for _, d := range s.DeadSlots {
 		t.row(fmt.Sprintf("The slot of %s does not open in %d objects: %s", d.Key, d.Objects, d.Reason))
 	}
@@ -225,6 +237,17 @@ func describeSource(t *table, s audit.Source) {
 	describeProblems(t, "LOST", s.LostObjects)
 	if s.Lost > len(s.LostObjects) {
 		t.row(fmt.Sprintf("and %d more; raise --max-names to see them", s.Lost-len(s.LostObjects)))
+	}
+}
+
+func describeAges(t *table, ages []audit.KEKAge) {
+	if len(ages) == 0 {
+		return
+	}
+	t.row()
+	t.row("KEY_ID", "OBJECTS", "KEK AGE")
+	for _, a := range ages {
+		t.row(a.KeyID, strconv.Itoa(a.Objects), describeAge(a.Created))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
@@ -65,6 +66,18 @@ func describeExpiry(backend string, expiry time.Time) string {
 
 func ago(t time.Time) time.Duration { return time.Since(t).Round(time.Second) }
 
+// describeAge gives whole days, from two on.
+func describeAge(created time.Time) string {
+	age := ago(created)
+	switch {
+	case created.IsZero():
+		return "no date"
+	case age > 2*text.Day:
+		age = age.Truncate(text.Day)
+	}
+	return text.FormatDuration(age)
+}
+
 // statusFields returns a status as scripts read it, without what is only for the agent.
 func statusFields(s admin.Status) (fields map[string]json.RawMessage, err error) {
 	shown := proto.CloneOf(s)
@@ -82,6 +95,7 @@ func describeStatus(t *table, s admin.Status) {
 	t.row("Version:", s.GetVersion())
 	t.row("Phase:", s.GetPhase())
 	t.rowIf("Cannot serve:", s.GetError())
+	t.rowIf("Reason:", s.GetReason())
 	t.rowIf("Config:", s.GetConfigHash())
 	t.row("Format:", s.GetFormat())
 	t.row("key_id:", cmp.Or(s.GetKeyId(), "none"))
@@ -89,6 +103,12 @@ func describeStatus(t *table, s admin.Status) {
 		t.row("Slots:", fmt.Sprintf("%d of %d", s.GetSlots(), s.GetConfiguredSlots()))
 		t.row("Lease left:", s.GetLeaseLeft().AsDuration().Truncate(time.Second).String())
 		t.row("Known KEKs:", fmt.Sprintf("%d, of which %d are open", s.GetKnownKeys(), s.GetCachedKeys()))
+	}
+	if s.GetKekCreated() != nil {
+		t.row("KEK age:", describeAge(s.GetKekCreated().AsTime()))
+	}
+	if s.GetNextTurn() != nil {
+		t.row("Next turn:", s.GetNextTurn().AsTime().Format(time.RFC3339))
 	}
 	for _, d := range s.GetDirectories() {
 		t.row(d.GetSetting()+":", d.GetPath()+", "+cmp.Or(d.GetProblem(), "in use"))

@@ -208,6 +208,23 @@ groups:
           summary: "Nodes disagree on the key_id of keyring {{ $labels.keyring }}."
           runbook: docs/runbook.md#kmsgatewaykeyidsdisagree
 
+      - alert: KMSGatewayTurnOverdue
+        expr: time() - kms_gateway_next_turn_timestamp_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Keyring {{ $labels.keyring }} on {{ $labels.instance }} should have had a new KEK an hour ago."
+          runbook: docs/runbook.md#kmsgatewayturnoverdue
+
+      - alert: KMSGatewayTurnNotFollowed
+        expr: |
+          group by (cluster, keyring) (changes(kms_gateway_next_turn_timestamp_seconds[7d]) > 0)
+          unless on (cluster) kms_gateway_rewrap_due == 0
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: "Keyring {{ $labels.keyring }} has turned, and no rewrapper has moved the data. Rewrap."
+          runbook: docs/runbook.md#kmsgatewayturnnotfollowed
+
       - alert: KMSGatewayRestarting
         expr: changes((max without (version) (kms_gateway_start_time_seconds))[30m:15s]) >= 3
         labels: {severity: warning}

@@ -174,6 +174,27 @@ tests:
         eval_time: 20m
         exp_samples: []
 
+  - name: "Turns: one node is late, and one cluster has no rewrapper"
+    interval: 1m
+    input_series:
+      - {series: 'kms_gateway_next_turn_timestamp_seconds{instance="a",cluster="late"}', values: "600x240"}
+      - {series: 'kms_gateway_next_turn_timestamp_seconds{instance="b",cluster="c"}', values: "600x9 90000x230"}
+      - {series: 'kms_gateway_next_turn_timestamp_seconds{instance="c",cluster="d"}', values: "600x9 90000x230"}
+      - {series: 'kms_gateway_rewrap_due{cluster="d"}', values: "0x9 1x9 0x220"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="KMSGatewayTurnOverdue", alertstate="firing"})
+        eval_time: 69m
+        exp_samples: []
+      - expr: count by (cluster) (ALERTS{alertname="KMSGatewayTurnOverdue", alertstate="firing"})
+        eval_time: 72m
+        exp_samples: [{labels: '{cluster="late"}', value: 1}]
+      - expr: count(ALERTS{alertname="KMSGatewayTurnNotFollowed", alertstate="firing"})
+        eval_time: 3h
+        exp_samples: []
+      - expr: count by (cluster) (ALERTS{alertname="KMSGatewayTurnNotFollowed", alertstate="firing"})
+        eval_time: 4h
+        exp_samples: [{labels: '{cluster="c"}', value: 1}]
+
   - name: "Restarting: counts across gaps and versions"
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
@@ -19,6 +20,7 @@ import (
 type vector struct {
 	Name, API, KeyID         string
 	Generation, Losses       uint64
+	Created, PeriodDays      int64
 	LocalKey, EscrowIdentity string
 	Annotations              map[string][]byte
 	KEK                      []byte
@@ -62,7 +64,11 @@ func TestGoldenVectorsOpenThroughEachBackend(t *testing.T) {
 				t.Fatal(err)
 			}
 			header := must(envelope.ParseHeader(sealed.Header))(t)
-			derived := envelope.KeyID(v.Generation, v.Losses, header.Slots)
+			if max(header.Created.Unix(), 0) != v.Created {
+				t.Errorf("the KEK is dated %v", header.Created)
+			}
+			period := envelope.PeriodAt(header.Created, time.Duration(v.PeriodDays*24)*time.Hour, header.Slots)
+			derived := period.KeyID(v.Generation, v.Losses, header.Slots)
 			if header.KeyID != v.KeyID || derived != v.KeyID {
 				t.Errorf("key_id %s is stored and %s derived, want %s", header.KeyID, derived, v.KeyID)
 			}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
@@ -128,7 +129,13 @@ func KMS(t testing.TB, providerName string, cipher Cipher, plugin Plugin) Provid
 
 // Envelope is a gateway that writes under one KEK, with a slot of each backend.
 func Envelope(t testing.TB, v1 bool, writers ...backends.Backend) Plugin {
+	return DatedEnvelope(t, time.Now(), v1, writers...)
+}
+
+// DatedEnvelope is Envelope under a KEK that was made at some time.
+func DatedEnvelope(t testing.TB, created time.Time, v1 bool, writers ...backends.Backend) Plugin {
 	kek := envelope.NewKEK()
+	kek.Created = created
 	var slots []envelope.Slot
 	for _, b := range writers {
 		wrapped, err := b.Wrap(t.Context(), kek.Payload(b.Info().Type))

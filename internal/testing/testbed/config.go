@@ -10,6 +10,7 @@ type Keyring struct {
 	AttemptTimeout string    `json:"attemptTimeout,omitempty"`
 	StatusVersion  string    `json:"statusVersion,omitempty"`
 	ProbeInterval  string    `json:"probeInterval,omitempty"`
+	RotationPeriod string    `json:"rotationPeriod,omitempty"`
 	Backends       []Backend `json:"backends"`
 	// These go to the top level of the file.
 	AccessDeniedGrace string `json:"-"`

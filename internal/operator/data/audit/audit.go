@@ -23,6 +23,8 @@ type Options struct {
 	Keys *unlock.Keys
 	// Without names the keys that are to be deleted, or regions that might be lost.
 	Without []string
+	// MaxAge, unless it is 0, is the greatest age of a live object's KEK.
+	MaxAge time.Duration
 	// MaxNames bounds the lost objects that are named for each source.
 	MaxNames int
 	// Sample, unless it is 0, bounds the objects of one provider and resource that cost a call each to decrypt.

@@ -9,6 +9,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 // Verdict is how far a report can be relied on.
@@ -49,6 +50,8 @@ func question(o Options) string {
 	switch {
 	case len(o.Without) > 0:
 		return fmt.Sprintf("Can these sources and files do without %s?", strings.Join(o.Without, " and "))
+	case o.MaxAge > 0:
+		return fmt.Sprintf("Is all live, encrypted data under a KEK at most %s old?", text.FormatDuration(o.MaxAge))
 	case config && encryption:
 		return "Does every live object open, and is it protected as these files say?"
 	case config:
@@ -66,6 +69,9 @@ func (r *Report) conclude(o Options, v verdict.Verdict) {
 		"audit each one that you may restore, with a further --snapshot."}
 	for _, s := range r.Sources {
 		s.judge(o, &v)
+		if o.MaxAge > 0 {
+			s.judgeAge(o.MaxAge, &v)
+		}
 		r.noteLeftovers(s)
 		if len(o.Without) == 0 {
 			r.stateLimits(s, o.Keys)
@@ -91,9 +97,9 @@ func (r *Report) conclude(o Options, v verdict.Verdict) {
 }
 
 // state hands on a sentence about so many objects, unless there are none.
-func (s Source) state(to func(string), objects int, text string) {
+func (s Source) state(to func(string), objects int, words string) {
 	if objects > 0 {
-		to(fmt.Sprintf("%s: %d %s", s.Name, objects, text))
+		to(fmt.Sprintf("%s: %d %s", s.Name, objects, words))
 	}
 }
 

@@ -58,6 +58,10 @@ type Source struct {
 	// DeadSlots lists keys whose slots did not open although a backend holds them.
 	DeadSlots []DeadSlot `json:"deadSlots"`
 
+	// KEKAges counts the envelopes, oldest first.
+	KEKAges []KEKAge `json:"kekAges,omitempty"`
+	ages    ages
+
 	// SlotsChecked says that a config told how many slots to expect. Otherwise ShortOfSlots is a lower bound.
 	SlotsChecked bool `json:"slotsChecked"`
 	// Prefixes were covered. OtherPrefixes hold objects too, but a given prefix left them out.

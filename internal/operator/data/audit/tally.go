@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
@@ -25,7 +26,7 @@ func newTally(o Options, name string) *tally {
 	return &tally{
 		Source: Source{
 			Name: name, LostObjects: []stored.Problem{}, DeadSlots: []DeadSlot{},
-			SlotsChecked: len(o.Keys.Backends) > 0,
+			SlotsChecked: len(o.Keys.Backends) > 0, ages: ages{byDay: map[[2]string]KEKAge{}},
 		},
 		options: o, groups: map[string]*Group{}, dead: map[string]DeadSlot{},
 	}
@@ -42,6 +43,7 @@ func (t *tally) add(o *outcome) {
 	}
 	g.Objects++
 	t.Objects++
+	t.ages.add(o, t.options.MaxAge, time.Now())
 	if o.opened {
 		t.Opened++
 	}
@@ -137,5 +139,6 @@ func (t *tally) finish() Source {
 		t.DeadSlots = append(t.DeadSlots, t.dead[key])
 	}
 	slices.SortFunc(t.LostObjects, func(a, b stored.Problem) int { return cmp.Compare(a.Object, b.Object) })
+	t.KEKAges = t.ages.list()
 	return t.Source
 }
