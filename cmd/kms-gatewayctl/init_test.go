@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
@@ -128,6 +129,9 @@ func TestInitTakesOverFromAEP(t *testing.T) {
 			{Key: "alias/b", Region: "us-east-1"},
 		} {
 			k := file.Keyrings[i]
+			if (k.RotationPeriod == 60*24*time.Hour) != (k.Format == "envelope") {
+				t.Errorf("%s has the rotationPeriod %v", name, k.RotationPeriod)
+			}
 			got := string(k.Format)
 			for _, b := range k.Backends {
 				got += " " + b.Name

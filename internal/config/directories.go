@@ -1,5 +1,7 @@
 package config
 
+import "time"
+
 const (
 	// DefaultStateDir is stateDir, unless a config file says otherwise.
 	DefaultStateDir = "/var/lib/kms-gateway"
@@ -14,3 +16,7 @@ func (f *File) EffectiveStateDir() string {
 	}
 	return *f.StateDir
 }
+
+// UsualRotationPeriod is what a generated config has. It leaves a month for the data to follow before a KEK is 90 days
+// old.
+const UsualRotationPeriod = 60 * 24 * time.Hour

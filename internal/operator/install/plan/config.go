@@ -78,13 +78,14 @@ func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) co
 		p.notef("The gateway takes over %q. "+
 			"Its key and encryption context must be those of the plugin that it replaces.", k.Listen)
 	}
-	if slices.ContainsFunc(
-		providers,
-		func(c *apiv1.KMSConfiguration) bool { return !strings.HasPrefix(c.Name, Name) },
-	) {
+	isForeign := func(c *apiv1.KMSConfiguration) bool { return !strings.HasPrefix(c.Name, Name) }
+	if slices.ContainsFunc(providers, isForeign) {
 		k.Format = policy.Direct
 	}
 	k.Format = cmp.Or(policy.Format(p.Format), k.Format)
+	if k.Format == policy.Envelope {
+		k.RotationPeriod = config.UsualRotationPeriod
+	}
 	return k
 }
 

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/text"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
@@ -86,6 +87,8 @@ func (k keyring) node() *yaml.Node {
 		envelope = slices.Concat(
 			commented("minBackends", plain("1"),
 				"How many backends must wrap a key before anything is written under it."),
+			commented("rotationPeriod", plain(text.FormatDuration(config.UsualRotationPeriod)),
+				"Each period has a new KEK and key_id, and the rewrapper moves the data under it."),
 			commented("outageLease", plain("24h"), "How long a cached key serves after a backend last opened it."))
 	}
 	return mapping(
@@ -131,11 +134,11 @@ func render(o Options, rings []keyring) ([]byte, error) {
 }
 
 // backendLines returns the line on which each backend of a rendered config starts.
-func backendLines(text []byte) (lines []int) {
+func backendLines(rendered []byte) (lines []int) {
 	var file struct {
 		Keyrings []struct{ Backends []yaml.Node }
 	}
-	if yaml.Unmarshal(text, &file) == nil && len(file.Keyrings) > 0 {
+	if yaml.Unmarshal(rendered, &file) == nil && len(file.Keyrings) > 0 {
 		for _, entry := range file.Keyrings[0].Backends {
 			lines = append(lines, entry.Line)
 		}
