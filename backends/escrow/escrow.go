@@ -11,20 +11,24 @@ import (
 	"strings"
 
 	"filippo.io/age"
+	"filippo.io/age/tag"
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 )
 
 const (
-	backendType  = "escrow"
-	maxPlaintext = 4096
-	howTo        = "give the one line that \"age-keygen -y FILE\" prints"
+	// Type is the backend's type, as a slot has it.
+	Type = "escrow"
+	// MaxPlaintext is the most that a slot holds.
+	MaxPlaintext = 4096
+
+	howTo = `give the one line that "kms-gatewayctl escrow new" or "age-keygen -y FILE" prints`
 )
 
 // Config names the public key.
 type Config struct {
-	// Recipient is an X25519 (age1…) or hybrid post-quantum (age1pq1…) key.
+	// Recipient is X25519 (age1…), post-quantum (age1pq1…), or in hardware (age1tag1…, age1tagpq1…).
 	Recipient string `yaml:"recipient"`
 }
 
@@ -49,15 +53,13 @@ func New(cfg Config) (backends.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := newWriter(r)
+	w := &writer{recipient: r, name: digest.Short(r.String())}
 	// Some well-formed keys, such as points of low order, fail only in use.
 	if _, err := w.Wrap(context.Background(), []byte{0}); err != nil {
 		return nil, fmt.Errorf("the escrow recipient is not usable (%w); %s", err, howTo)
 	}
 	return w, nil
 }
-
-func newWriter(r recipient) *writer { return &writer{recipient: r, name: digest.Short(r.String())} }
 
 // parseRecipient drops age's errors, which quote what may be a private key.
 func parseRecipient(text string) (recipient, error) {
@@ -75,12 +77,15 @@ func parseRecipient(text string) (recipient, error) {
 	if r, err := age.ParseHybridRecipient(text); err == nil {
 		return r, nil
 	}
-	return nil, errors.New("the escrow recipient is not a whole age1… or age1pq1… public key " +
-		"(SSH keys and plugins are not supported); " + howTo)
+	if r, err := tag.ParseRecipient(text); err == nil {
+		return r, nil
+	}
+	return nil, errors.New("the escrow recipient is not a whole age1…, age1pq1…, age1tag1… or age1tagpq1… " +
+		"public key (SSH keys and the recipients of plugins are not supported); " + howTo)
 }
 
 func (w *writer) Info() backends.Info {
-	return backends.Info{Type: backendType, Key: w.name, WrapOnly: true}
+	return backends.Info{Type: Type, Key: w.name, WrapOnly: true}
 }
 
 func (w *writer) Holds(key backends.Key) bool   { return key.Name == w.name }
@@ -91,8 +96,8 @@ func (w *writer) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, 
 	if err := ctx.Err(); err != nil {
 		return backends.Wrapped{}, &backends.Error{Err: err}
 	}
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
-		problem := fmt.Sprintf("escrow wraps 1 to %d bytes, not %d", maxPlaintext, len(plaintext))
+	if len(plaintext) == 0 || len(plaintext) > MaxPlaintext {
+		problem := fmt.Sprintf("escrow wraps 1 to %d bytes, not %d", MaxPlaintext, len(plaintext))
 		return backends.Wrapped{}, badRequest(problem, "")
 	}
 	var file bytes.Buffer

@@ -11,6 +11,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/backendtest"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -42,9 +43,11 @@ func TestConformance(t *testing.T) {
 				key := generate(t)
 				file := testbed.WriteFile(t, "identity",
 					[]byte("\ufeff# two keys\r\n"+classic(t).private+"\r\n\r\n "+key.private+" \r\n"))
+				keys, err := private.Load([]string{file}, nil)
+				testbed.Must(t, err)
 				return backendtest.Subject{
 					New: key.writer, NewForeign: generate(t).writer,
-					NewReader: func() (backends.Backend, error) { return escrow.NewReader(file) },
+					NewReader: func() (backends.Backend, error) { return keys[1], nil },
 					Impossible: map[backendtest.Fault]string{
 						backendtest.Outage: why, backendtest.Throttled: why, backendtest.Denied: why,
 						backendtest.KeyUnusable: why, backendtest.Hang: why, backendtest.ErrorPage: why,
@@ -94,12 +97,6 @@ func TestBadKeysAreRefusedAndNotQuoted(t *testing.T) {
 		"ssh-ed25519 AAAA":              "SSH",
 	} {
 		_, err := escrow.New(escrow.Config{Recipient: text})
-		check(text, want, err)
-	}
-	for text, want := range map[string]string{
-		"": "empty", "# nothing": "only comments", key.public: "line 1", "# cut\n" + key.private[:60]: "line 2",
-	} {
-		_, err := escrow.NewReader(testbed.WriteFile(t, "identity", []byte(text)))
 		check(text, want, err)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
-	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -42,14 +41,8 @@ func TestInitMakesKeysThatTheDaemonAndDoctorAccept(t *testing.T) {
 
 	file, err := config.ReadFile(out)
 	testbed.Must(t, err)
-	writer, err := escrow.New(*file.Keyrings[0].Backends[1].Escrow)
-	testbed.Must(t, err)
-	reader, err := escrow.NewReader(private)
-	testbed.Must(t, err)
-	wrapped, err := writer.Wrap(t.Context(), []byte("x"))
-	testbed.Must(t, err)
-	_, err = reader.Unwrap(t.Context(), wrapped)
-	testbed.Must(t, err)
+	in := escrowed(t, file.Keyrings[0].Backends[1].Escrow.Recipient)
+	ctl(t, 0, "recover", "--snapshot", in, "--escrow-identity", private)
 
 	exposed, _ := ctl(t, exitFailed, "doctor", "--config", out)
 	if !strings.HasPrefix(exposed, "Failed: 1 fail") || strings.Contains(exposed, "AGE-SECRET") {

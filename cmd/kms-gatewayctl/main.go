@@ -38,6 +38,7 @@ func failed(err error) error {
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		initCommand(),
+		escrowCommand(),
 		validateCommand(),
 		doctorCommand(),
 		manifestsCommand(),

@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -9,7 +11,12 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == tokenProgram {
+		os.Exit(serveToken())
+	}
+	testbed.Main(m)
+}
 
 // ctl runs the tool, demands an exit status, and returns both outputs.
 func ctl(t *testing.T, want int, args ...string) (stdout, stderr string) {
@@ -43,7 +50,7 @@ func TestEveryCommandHasExamplesAndCompletesItsOutput(t *testing.T) {
 	for _, cmd := range commands() {
 		help, _ := ctl(t, 0, cmd.Name(), "--help")
 		wantText(t, help, "Examples:\n  kms-gatewayctl "+cmd.Name())
-		if !slices.Contains([]string{"manifests", "agent", "cluster"}, cmd.Name()) {
+		if !slices.Contains([]string{"manifests", "agent", "cluster", "escrow"}, cmd.Name()) {
 			values, _ := ctl(t, 0, "__complete", cmd.Name(), "--output", "")
 			wantText(t, values, "json\n")
 			_, problem := ctl(t, exitBadInput, cmd.Name(), "--output=xml")

@@ -45,6 +45,7 @@ func recoverCommand() *cobra.Command {
 		Example: `  kms-gatewayctl recover --snapshot backup.db --config config.yaml
   kms-gatewayctl recover --snapshot backup.db --config config.yaml --object secrets/default/db | kubectl create -f -
   kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key --out recovered
+  kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key.1 --escrow-identity escrow.key.3
   kms-gatewayctl recover --snapshot backup.db --escrow-identity escrow.key --to-snapshot new.db --new-config new.yaml
   kms-gatewayctl recover --snapshot backup.db --repair --dry-run`,
 		Args: cobra.NoArgs,
@@ -58,7 +59,8 @@ func recoverCommand() *cobra.Command {
 	flags.StringArrayVar(&c.objects, "object", nil, "print this object as YAML, values included: "+
 		"RESOURCE/NAMESPACE/NAME or RESOURCE/NAME; with --repair, replace it even if it may only lack a key")
 	flags.StringVar(&c.dir, "out", "", "write every object as YAML to this new folder, values included")
-	flags.StringVar(&c.files.EscrowIdentity, "escrow-identity", "", "the file with the escrow's private key")
+	flags.StringArrayVar(&c.files.EscrowIdentities, "escrow-identity", nil,
+		"a `FILE` with the escrow's private key, a share of it, or an age plugin's identity; may repeat")
 	flags.BoolVar(&c.KeepOwners, "keep-owners", false,
 		"keep ownerReferences, for objects that go back to the same cluster")
 	flags.StringVar(&c.files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
@@ -108,7 +110,7 @@ func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if c.repair.on {
 		return c.runRepair(cmd)
 	}
-	c.IdentityFile = c.files.EscrowIdentity
+	c.files.Tell = func(message string) { cmd.PrintErrln(text.Printable(message)) }
 	c.Keys, err = unlock.Load(c.files)
 	if err != nil {
 		return err

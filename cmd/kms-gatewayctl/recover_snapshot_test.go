@@ -92,11 +92,11 @@ func TestRecoverToSnapshotChangesOnlyTheKeys(t *testing.T) {
 	if !r.OK || r.Written != out || r.Encrypted != 1119 || r.Static != 1 || r.Keyrings[0].Slots != 2 {
 		t.Errorf("got %+v", r)
 	}
-	want := decryptedDump(t, in, unlock.Files{EscrowIdentity: lost.identity})
+	want := decryptedDump(t, in, unlock.Files{EscrowIdentities: []string{lost.identity}})
 	if n := strings.Count(strings.Join(want, "\n"), "cbc=true"); n != 1 {
 		t.Errorf("%d values seem to be under AES-CBC, want 1", n)
 	}
-	for _, files := range []unlock.Files{{EscrowIdentity: fresh.identity}, {Config: fresh.config}} {
+	for _, files := range []unlock.Files{{EscrowIdentities: []string{fresh.identity}}, {Config: fresh.config}} {
 		if !slices.Equal(decryptedDump(t, out, files), want) {
 			t.Errorf("through %+v, the snapshots differ", files)
 		}
@@ -141,7 +141,7 @@ func TestRecoverToSnapshotLosesNothingInSilence(t *testing.T) {
 
 	_, problem = ctl(t, exitFailed, args(in, "current", "--keep-unreadable")...)
 	wantText(t, problem, "2 objects stay under the old keys")
-	if !slices.Equal(decryptedDump(t, in, unlock.Files{EscrowIdentity: lost.identity}),
+	if !slices.Equal(decryptedDump(t, in, unlock.Files{EscrowIdentities: []string{lost.identity}}),
 		decryptedDump(t, filepath.Join(dir, "current"), unlock.Files{Config: fresh.config})) {
 		t.Error("what did not open was not copied as it was")
 	}

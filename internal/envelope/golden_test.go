@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
 	"github.com/kmsgateway/kms-gateway/backends/local"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 )
@@ -74,7 +74,11 @@ func TestGoldenVectorsOpenThroughEachBackend(t *testing.T) {
 			}
 			readers := []backends.Backend{must(local.New(local.Config{KeyFile: keyFile(t, v.LocalKey)}))(t)}
 			if v.EscrowIdentity != "" {
-				readers = append(readers, must(escrow.NewReader(keyFile(t, v.EscrowIdentity)))(t))
+				keys, err := private.Load([]string{keyFile(t, v.EscrowIdentity)}, nil)
+				if err != nil {
+					t.Fatal(err)
+				}
+				readers = append(readers, keys[0])
 			}
 			for _, b := range readers {
 				slot := header.Slots[slices.IndexFunc(header.Slots, func(s envelope.Slot) bool {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
 	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 	"github.com/kmsgateway/kms-gateway/policy"
@@ -73,11 +73,13 @@ func (t *trial) checkEscrow(configFile string) {
 	if err != nil {
 		t.warn("escrow-key", t.Name, "its private key was not looked for: "+err.Error(), "run doctor as root")
 	}
+	var files []string
 	for _, entry := range entries {
-		if file := filepath.Join(dir, entry.Name()); escrow.InFile(file, t.Backend.Info().Key) {
-			t.fail("escrow-key", t.Name, "its private key, which opens all data, is in "+file,
-				"store that file offline, and then delete it here")
-		}
+		files = append(files, filepath.Join(dir, entry.Name()))
+	}
+	if found := private.Exposing(files, t.Backend.Info().Key); len(found) > 0 {
+		t.fail("escrow-key", t.Name, "its private key, which opens all data, is in "+strings.Join(found, ", "),
+			"store each file offline, and then delete it here")
 	}
 }
 

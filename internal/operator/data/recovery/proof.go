@@ -1,30 +1,22 @@
 package recovery
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"sync"
 
-	"filippo.io/age"
-
-	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
-	"github.com/kmsgateway/kms-gateway/internal/text"
 )
-
-const maxIdentityFile = 1024 * text.KiB
 
 // Key is what one given key did by itself in a drill. Scripts read it as JSON.
 type Key struct {
 	Name string `json:"name"`
 	// Key is the label that audit shows.
 	Key string `json:"key"`
-	// PublicKey is an escrow key's public half, as a config's recipient has it.
+	// PublicKey is an escrow key's public half, as a config's recipient has it. A plugin does not tell it.
 	PublicKey string `json:"publicKey,omitempty"`
 	Opened    int    `json:"opened"`
 	// Failed counts the objects whose slot for this key does not open. Error is the reason for one.
@@ -33,7 +25,6 @@ type Key struct {
 
 	backend *unlock.Backend
 	escrow  bool
-	holds   func(backends.Key) bool
 }
 
 // proof tries every given key on each object that some key has opened. It is safe for concurrent use.
@@ -44,49 +35,18 @@ type proof struct {
 	beyondEscrow int
 }
 
-func newProof(keys *unlock.Keys, identityFile string) *proof {
+func newProof(keys *unlock.Keys) *proof {
 	p := &proof{keys: []*Key{}}
-	for i, b := range keys.Backends {
-		key := Key{Name: b.Name, Key: b.Type + ":" + b.Key, backend: b}
-		switch {
-		case i == 0 && identityFile != "":
-			key.escrow = true
-			p.keys = append(p.keys, eachIdentity(key, identityFile)...)
-		case !b.WrapOnly:
+	for _, b := range keys.Backends {
+		key := Key{Name: b.Name, Key: b.Type + ":" + b.Key, backend: b, escrow: b.Escrow != nil}
+		if key.escrow {
+			key.PublicKey = b.Escrow.Recipient()
+		}
+		if !b.WrapOnly {
 			p.keys = append(p.keys, &key)
 		}
 	}
 	return p
-}
-
-// eachIdentity splits the escrow's backend into the keys of its file.
-func eachIdentity(whole Key, path string) (keys []*Key) {
-	content, _ := text.ReadFile(path, maxIdentityFile) // If it has gone since it was loaded, the backend stays whole.
-	defer clear(content)
-	for line := range bytes.Lines(content) {
-		key := whole
-		key.PublicKey = publicHalf(string(bytes.TrimSpace(line)))
-		public, err := escrow.New(escrow.Config{Recipient: key.PublicKey})
-		if err != nil {
-			continue // A comment.
-		}
-		key.Key, key.holds = public.Info().Type+":"+public.Info().Key, public.Holds
-		keys = append(keys, &key)
-	}
-	if len(keys) == 0 {
-		return []*Key{&whole}
-	}
-	return keys
-}
-
-func publicHalf(private string) string {
-	if id, err := age.ParseX25519Identity(private); err == nil {
-		return id.Recipient().String()
-	}
-	if id, err := age.ParseHybridIdentity(private); err == nil {
-		return id.Recipient().String()
-	}
-	return ""
 }
 
 func (p *proof) try(ctx context.Context, etcdKey string, v stored.Value) {
@@ -124,7 +84,7 @@ func (p *proof) opensSlot(ctx context.Context, key *Key, v stored.Value) (opened
 			opened, _ := other.opens(ctx, v, i)
 			return opened
 		}
-		if err != nil && !slices.ContainsFunc(p.keys, byOther) {
+		if err != nil && (key.escrow || !slices.ContainsFunc(p.keys, byOther)) {
 			fault = err
 		}
 	}
@@ -132,8 +92,7 @@ func (p *proof) opensSlot(ctx context.Context, key *Key, v stored.Value) (opened
 }
 
 func (k *Key) opens(ctx context.Context, v stored.Value, index int) (bool, error) {
-	slot := v.Header.Slots[index]
-	if !k.backend.Holds(slot) || k.holds != nil && !k.holds(slot.Key) {
+	if !k.backend.Claims(ctx, v, index) {
 		return false, nil
 	}
 	_, err := k.backend.OpenSlot(ctx, v, index)

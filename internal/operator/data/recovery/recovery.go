@@ -28,8 +28,6 @@ type Recovery struct {
 	Prefix stored.Prefix
 	// KeepOwners keeps ownerReferences, which hold only in the same cluster.
 	KeepOwners bool
-	// IdentityFile is where the escrow key among Keys came from, if there is one.
-	IdentityFile string
 
 	// proof is set in a drill.
 	proof *proof
@@ -80,7 +78,7 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 		return nil, err
 	}
 	if folder == nil {
-		r.proof = newProof(r.Keys, r.IdentityFile)
+		r.proof = newProof(r.Keys)
 	}
 	var failures, warnings tally
 	report, resources, d := &Report{}, map[string]Resource{}, newDecoder(r.KeepOwners)
@@ -198,7 +196,7 @@ func (r Recovery) decrypt(ctx context.Context, etcdKey string, v stored.Value) (
 		r.proof.try(ctx, etcdKey, v)
 		return object, nil
 	}
-	if advice := r.Keys.EscrowAdvice(v, err); advice != "" {
+	if advice := r.Keys.EscrowAdvice(ctx, v, err); advice != "" {
 		return nil, lacksEscrow{advice, err}
 	}
 	return nil, err

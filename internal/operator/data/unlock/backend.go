@@ -3,9 +3,11 @@ package unlock
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"sync/atomic"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
@@ -20,6 +22,8 @@ type Backend struct {
 	backends.Info
 	// Legacy says that the gateway offers it what is not an envelope.
 	Legacy bool
+	// Escrow is set if it is the private half of an escrow key.
+	Escrow private.Key
 
 	// socket is where its keyring listens, if that is known.
 	socket      string
@@ -72,9 +76,21 @@ func (b *Backend) Holds(slot envelope.Slot) bool {
 	return slot.Type == b.Type && b.backend.Holds(slot.Key)
 }
 
+// Claims is Holds for the slot at index, except that it asks an escrow key, since a plugin can tell in no other way.
+func (b *Backend) Claims(ctx context.Context, v stored.Value, index int) bool {
+	if holds := b.Holds(v.Header.Slots[index]); !holds || b.Escrow == nil {
+		return holds
+	}
+	_, err := b.OpenSlot(ctx, v, index)
+	return !errors.Is(err, private.ErrOtherKey)
+}
+
 // OpenSlot returns the KEK of an envelope, through the slot at index.
 func (b *Backend) OpenSlot(ctx context.Context, v stored.Value, index int) (*envelope.Key, error) {
 	return b.keks.get(slotID{v.WrappedID(), index}, func() (*envelope.Key, error) {
+		if b.Escrow != nil { // A person may have to type a PIN, so there is no time limit and no second attempt.
+			return readpath.SlotOpener(v.Header, index)(ctx, b.Escrow)
+		}
 		return ask(ctx, b, func(ctx context.Context) (*envelope.Key, error) {
 			return b.reader.OpenSlot(ctx, v.Header, index)
 		})

@@ -10,7 +10,7 @@ import (
 
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
@@ -22,8 +22,10 @@ import (
 type Files struct {
 	// Config is the gateway's config file.
 	Config string
-	// EscrowIdentity holds age private keys.
-	EscrowIdentity string
+	// EscrowIdentities hold age private keys, shares of them, or the identities of age plugins.
+	EscrowIdentities []string
+	// Tell gets what such a plugin has to say to the user.
+	Tell func(message string)
 	// EncryptionConfig holds the keys of aescbc, aesgcm and secretbox.
 	EncryptionConfig string
 }
@@ -79,14 +81,15 @@ func Load(files Files) (*Keys, error) {
 		k.Close()
 		return nil, err
 	}
-	if files.EscrowIdentity != "" {
-		reader, err := escrow.NewReader(files.EscrowIdentity)
-		if err != nil {
-			k.Close()
-			return nil, err
-		}
-		// It goes first, since it needs no network.
-		k.Backends = append(newRing(policy.Member{Name: "--escrow-identity", Backend: reader}), k.Backends...)
+	offline, err := private.Load(files.EscrowIdentities, files.Tell)
+	if err != nil {
+		k.Close()
+		return nil, err
+	}
+	// They go first, since they need no network.
+	for i, key := range offline {
+		k.Backends = slices.Insert(k.Backends, i, newRing(policy.Member{Name: "--escrow-identity", Backend: key})...)
+		k.Backends[i].Escrow = key
 	}
 	return k, nil
 }
@@ -167,8 +170,8 @@ func (b *Backend) dataKey(ctx context.Context, v stored.Value) ([]byte, error) {
 		return nil, errNotOffered
 	}
 	err := errNotOffered
-	for i, slot := range v.Header.Slots {
-		if !b.Holds(slot) {
+	for i := range v.Header.Slots {
+		if !b.Claims(ctx, v, i) {
 			continue
 		}
 		var kek *envelope.Key

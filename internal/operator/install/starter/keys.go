@@ -3,9 +3,6 @@ package starter
 import (
 	"crypto/rand"
 	"encoding/base64"
-	"fmt"
-
-	"filippo.io/age"
 )
 
 // Kind is a way to name a key on the command line.
@@ -53,17 +50,5 @@ func newLocalKey(path string) (newKey, error) {
 	return newKey{
 		append(base64.StdEncoding.AppendEncode(nil, secret), '\n'), path,
 		"a local key; every node needs a copy, and data under it alone is lost with it",
-	}, nil
-}
-
-// newEscrowKey writes the format of age-keygen. X25519 keeps the slot small.
-func newEscrowKey(string) (newKey, error) {
-	id, err := age.GenerateX25519Identity()
-	if err != nil {
-		return newKey{}, err
-	}
-	return newKey{
-		fmt.Appendf(nil, "# public key: %s\n%s\n", id.Recipient(), id), id.Recipient().String(),
-		"the private escrow key, which opens all data; move it offline, since no node needs it",
 	}, nil
 }

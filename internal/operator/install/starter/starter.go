@@ -55,9 +55,7 @@ func Write(o Options) (files []File, err error) {
 	}
 	defer func() {
 		if err != nil {
-			for _, f := range files {
-				_ = os.Remove(f.Path) // It is ours, and nothing is stored under it yet.
-			}
+			remove(files)
 			files = nil
 		}
 	}()
