@@ -95,7 +95,7 @@ func dashboardQueries(t *testing.T, cluster string) (queries []string) {
 // namedMetrics returns each metric that the rules or the runbook name.
 func namedMetrics(t *testing.T) []string {
 	t.Helper()
-	runbook, err := os.ReadFile("../docs/runbook.md")
+	runbook, err := os.ReadFile("../docs/troubleshooting.md")
 	testbed.Must(t, err)
 	text := string(runbook)
 	for _, r := range readRules(t) {
@@ -133,7 +133,7 @@ func TestAlertsAreTestedAndDocumented(t *testing.T) {
 			}
 		}
 	}
-	runbook, err := os.ReadFile("../docs/runbook.md")
+	runbook, err := os.ReadFile("../docs/troubleshooting.md")
 	testbed.Must(t, err)
 	for _, r := range readRules(t) {
 		if r.Alert == "" {
@@ -142,8 +142,8 @@ func TestAlertsAreTestedAndDocumented(t *testing.T) {
 		if name := `"` + r.Alert + `"`; !strings.Contains(firing, name) || !strings.Contains(quiet, name) {
 			t.Errorf("%s needs a test where it fires and one where it does not", r.Alert)
 		}
-		if r.Annotations.Runbook != "docs/runbook.md#"+strings.ToLower(r.Alert) ||
-			!strings.Contains(string(runbook), "\n## "+r.Alert+"\n") {
+		if r.Annotations.Runbook != "docs/troubleshooting.md#"+strings.ToLower(r.Alert) ||
+			!strings.Contains(string(runbook), "\n### "+r.Alert+"\n") {
 			t.Errorf("%s links to %q, which is not its runbook entry", r.Alert, r.Annotations.Runbook)
 		}
 	}

@@ -1,4 +1,4 @@
-# Prometheus rules for kms-gateway. docs/runbook.md explains each alert.
+# Prometheus rules for kms-gateway. docs/troubleshooting.md explains each alert.
 groups:
   - name: kms-gateway
     rules:
@@ -79,7 +79,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No backend of keyring {{ $labels.keyring }} on {{ $labels.instance }} passes its probe."
-          runbook: docs/runbook.md#kmsgatewaynousablebackend
+          runbook: docs/troubleshooting.md#kmsgatewaynousablebackend
 
       - alert: KMSGatewayBackendDown
         expr: kms_gateway_backend_up == 0
@@ -87,7 +87,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Backend {{ $labels.backend }} of keyring {{ $labels.keyring }} on {{ $labels.instance }} fails its probe."
-          runbook: docs/runbook.md#kmsgatewaybackenddown
+          runbook: docs/troubleshooting.md#kmsgatewaybackenddown
 
       - alert: KMSGatewayKeyringLocked
         expr: last_over_time(kms_gateway_keyring_locked[10m]) == 1
@@ -95,7 +95,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A denial or an unusable key has locked keyring {{ $labels.keyring }} on {{ $labels.instance }}."
-          runbook: docs/runbook.md#kmsgatewaykeyringlocked
+          runbook: docs/troubleshooting.md#kmsgatewaykeyringlocked
 
       - alert: KMSGatewayNotReady
         expr: kms_gateway_keyring_ready == 0 unless kms_gateway_keyring_locked == 1
@@ -103,7 +103,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The keyring {{ $labels.keyring }} on {{ $labels.instance }} cannot serve."
-          runbook: docs/runbook.md#kmsgatewaynotready
+          runbook: docs/troubleshooting.md#kmsgatewaynotready
 
       - alert: KMSGatewayFewerSlots
         expr: kms_gateway_key_slots > 0 and kms_gateway_key_slots < kms_gateway_key_slots_wanted
@@ -111,7 +111,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The KEK of keyring {{ $labels.keyring }} on {{ $labels.instance }} lacks a slot."
-          runbook: docs/runbook.md#kmsgatewayfewerslots
+          runbook: docs/troubleshooting.md#kmsgatewayfewerslots
 
       # The harm is in etcd and outlives the outage and the process, so these two last a week.
       # A complete rewrap that began after the write ends the first. Under KMS v2 the API server goes on
@@ -133,14 +133,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The keyring {{ $labels.keyring }} on {{ $labels.instance }} wrote data that lacks a slot. Rewrap it."
-          runbook: docs/runbook.md#kmsgatewaywrotewithfewerslots
+          runbook: docs/troubleshooting.md#kmsgatewaywrotewithfewerslots
 
       - alert: KMSGatewaySlotLost
         expr: max_over_time(kms_gateway:slots_lost:rose[7d])
         labels: {severity: critical}
         annotations:
           summary: "Backend {{ $labels.backend }} of keyring {{ $labels.keyring }} on {{ $labels.instance }} no longer opens what it wrapped."
-          runbook: docs/runbook.md#kmsgatewayslotlost
+          runbook: docs/troubleshooting.md#kmsgatewayslotlost
 
       - alert: KMSGatewayUnreadableData
         expr: kms_gateway_unreadable_keys > 0
@@ -148,35 +148,35 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Data under {{ $value }} key(s) does not open in keyring {{ $labels.keyring }} on {{ $labels.instance }}."
-          runbook: docs/runbook.md#kmsgatewayunreadabledata
+          runbook: docs/troubleshooting.md#kmsgatewayunreadabledata
 
       - alert: KMSGatewayDataStranded
         expr: last_over_time(kms_gateway_alarm{kind="stranded"}[5m]) == 1
         labels: {severity: critical}
         annotations:
           summary: "Keyring {{ $labels.keyring }} on {{ $labels.instance }} has no backend for known data."
-          runbook: docs/runbook.md#kmsgatewaydatastranded
+          runbook: docs/troubleshooting.md#kmsgatewaydatastranded
 
       - alert: KMSGatewayRetiredKeyNeeded
         expr: last_over_time(kms_gateway_alarm{kind="retired_key_needed"}[5m]) == 1
         labels: {severity: warning}
         annotations:
           summary: "Data needs a retired key of keyring {{ $labels.keyring }} on {{ $labels.instance }}."
-          runbook: docs/runbook.md#kmsgatewayretiredkeyneeded
+          runbook: docs/troubleshooting.md#kmsgatewayretiredkeyneeded
 
       - alert: KMSGatewayKEKRescued
         expr: last_over_time(kms_gateway_alarm{kind="rescued"}[5m]) == 1
         labels: {severity: critical}
         annotations:
           summary: "Only {{ $labels.instance }} still opens some data of keyring {{ $labels.keyring }}. Rewrap."
-          runbook: docs/runbook.md#kmsgatewaykekrescued
+          runbook: docs/troubleshooting.md#kmsgatewaykekrescued
 
       - alert: KMSGatewayKeyHoldersChanged
         expr: max_over_time(kms_gateway:key_holders:changed[1h])
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.type }} key {{ $labels.key }} has joined or left keyring {{ $labels.keyring }}."
-          runbook: docs/runbook.md#kmsgatewaykeyholderschanged
+          runbook: docs/troubleshooting.md#kmsgatewaykeyholderschanged
 
       - alert: KMSGatewayDirectoryUnusable
         expr: kms_gateway_directory_usable == 0
@@ -184,7 +184,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The keyring {{ $labels.keyring }} on {{ $labels.instance }} cannot use its {{ $labels.directory }}."
-          runbook: docs/runbook.md#kmsgatewaydirectoryunusable
+          runbook: docs/troubleshooting.md#kmsgatewaydirectoryunusable
 
       # Half gone and still falling, whatever outageLease is.
       - alert: KMSGatewayLeaseRunningOut
@@ -198,7 +198,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Less than half is left of the lease of keyring {{ $labels.keyring }} on {{ $labels.instance }}."
-          runbook: docs/runbook.md#kmsgatewayleaserunningout
+          runbook: docs/troubleshooting.md#kmsgatewayleaserunningout
 
       - alert: KMSGatewayKeyIDsDisagree
         expr: count by (cluster, job, keyring) (group by (cluster, job, keyring, key_id) (kms_gateway_key_info)) > 1
@@ -206,14 +206,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nodes disagree on the key_id of keyring {{ $labels.keyring }}."
-          runbook: docs/runbook.md#kmsgatewaykeyidsdisagree
+          runbook: docs/troubleshooting.md#kmsgatewaykeyidsdisagree
 
       - alert: KMSGatewayTurnOverdue
         expr: time() - kms_gateway_next_turn_timestamp_seconds > 3600
         labels: {severity: warning}
         annotations:
           summary: "Keyring {{ $labels.keyring }} on {{ $labels.instance }} should have had a new KEK an hour ago."
-          runbook: docs/runbook.md#kmsgatewayturnoverdue
+          runbook: docs/troubleshooting.md#kmsgatewayturnoverdue
 
       - alert: KMSGatewayTurnNotFollowed
         expr: |
@@ -223,14 +223,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Keyring {{ $labels.keyring }} has turned, and no rewrapper has moved the data. Rewrap."
-          runbook: docs/runbook.md#kmsgatewayturnnotfollowed
+          runbook: docs/troubleshooting.md#kmsgatewayturnnotfollowed
 
       - alert: KMSGatewayRestarting
         expr: changes((max without (version) (kms_gateway_start_time_seconds))[30m:15s]) >= 3
         labels: {severity: warning}
         annotations:
           summary: "The gateway on {{ $labels.instance }} restarted 3 times or more in 30 minutes."
-          runbook: docs/runbook.md#kmsgatewayrestarting
+          runbook: docs/troubleshooting.md#kmsgatewayrestarting
 
       # OTLP has no "up", so this also looks for series that have vanished, while
       # fewer gateways report than usual. Usual is the number reached for one of the
@@ -252,7 +252,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The gateway on {{ $labels.instance }} does not report."
-          runbook: docs/runbook.md#kmsgatewaygone
+          runbook: docs/troubleshooting.md#kmsgatewaygone
 
       - alert: KMSGatewayAbsent
         expr: absent(kms_gateway_start_time_seconds)
@@ -260,14 +260,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No gateway reports at all."
-          runbook: docs/runbook.md#kmsgatewayabsent
+          runbook: docs/troubleshooting.md#kmsgatewayabsent
 
       - alert: KMSGatewayReloadRefused
         expr: kms_gateway_last_reload_refused == 1
         labels: {severity: warning}
         annotations:
           summary: "The gateway on {{ $labels.instance }} refused a new configuration."
-          runbook: docs/runbook.md#kmsgatewayreloadrefused
+          runbook: docs/troubleshooting.md#kmsgatewayreloadrefused
 
       # The gateway renews in the last 5 minutes, at a probe or a call, so an earlier alert would fire
       # for healthy credentials. Short-lived ones that renew have a later expiry than 10 minutes ago.
@@ -283,7 +283,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The credentials of backend {{ $labels.backend }} on {{ $labels.instance }} are running out and are not renewed."
-          runbook: docs/runbook.md#kmsgatewaycredentialsnotrenewed
+          runbook: docs/troubleshooting.md#kmsgatewaycredentialsnotrenewed
 
       - alert: KMSGatewayTokenEnding
         expr: kms_gateway_token_ending == 1
@@ -291,7 +291,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The Vault token of backend {{ $labels.backend }} on {{ $labels.instance }} is running out. Renew or replace it."
-          runbook: docs/runbook.md#kmsgatewaytokenending
+          runbook: docs/troubleshooting.md#kmsgatewaytokenending
 
       # Only the leading rewrapper has these series. The alerts drop its instance, and keep its last
       # word for 10 minutes, so that a change of leader neither ends them nor starts their delay anew.
@@ -305,7 +305,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The cluster has not been converged for 15 minutes. Run kms-gatewayctl cluster status."
-          runbook: docs/runbook.md#kmsgatewayclusternotconverged
+          runbook: docs/troubleshooting.md#kmsgatewayclusternotconverged
 
       - alert: KMSGatewayRewrapOverdue
         expr: |
@@ -317,7 +317,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A rewrap has been due for 2 hours and has not completed. Run kms-gatewayctl cluster status."
-          runbook: docs/runbook.md#kmsgatewayrewrapoverdue
+          runbook: docs/troubleshooting.md#kmsgatewayrewrapoverdue
 
       - alert: KMSGatewayNoRewrapLeader
         expr: |
@@ -329,4 +329,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A rewrapper is installed, but none leads. Nothing watches or rewraps the cluster."
-          runbook: docs/runbook.md#kmsgatewaynorewrapleader
+          runbook: docs/troubleshooting.md#kmsgatewaynorewrapleader
