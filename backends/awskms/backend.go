@@ -76,6 +76,9 @@ func newIn(around surroundings, cfg Config) (backends.Backend, error) {
 	if err := cfg.check(key); err != nil {
 		return nil, err
 	}
+	if err := checkProfileForFIPS(context.Background()); err != nil {
+		return nil, err
+	}
 	allowed, err := parseRoles(cfg.AllowedRoles)
 	if err != nil {
 		return nil, err

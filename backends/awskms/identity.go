@@ -108,6 +108,10 @@ func (s identitySource) ambient(ctx context.Context) (*identity, error) {
 }
 
 func (s identitySource) load(ctx context.Context, region string, role *roleWitness) (aws.Config, error) {
+	// The profile may have changed since the start.
+	if err := checkProfileForFIPS(ctx); err != nil {
+		return aws.Config{}, err
+	}
 	client := awshttp.NewBuildableClient().WithTimeout(sourceTimeout).
 		WithTransportOptions(noKeepAlive, s.adjustTransport)
 	return loadWithEndpoints(ctx,

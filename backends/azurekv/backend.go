@@ -47,6 +47,9 @@ func New(cfg Config) (backends.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cfg.checkLoginForFIPS(); err != nil {
+		return nil, err
+	}
 	b := &backend{cfg: cfg, key: key}
 	// The metadata service has a link-local address, and no TLS.
 	if m := cfg.ManagedIdentity; m != nil && !isLinkLocal(m.Endpoint) {

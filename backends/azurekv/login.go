@@ -5,6 +5,7 @@ package azurekv
 import (
 	"cmp"
 	"context"
+	"crypto/fips140"
 	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
@@ -12,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -55,6 +57,20 @@ func (c Config) origin() string {
 		return cmp.Or(c.ManagedIdentity.Endpoint, "the Azure metadata service")
 	}
 	return c.AuthorityHost
+}
+
+// checkLoginForFIPS refuses the logins in which the SDK takes a certificate's SHA-1, and so would panic.
+func (c Config) checkLoginForFIPS() error {
+	const forbidden = " uses SHA-1, which GODEBUG=fips140=only forbids; use fips140=on, or another login"
+	switch {
+	case !fips140.Enforced():
+		return nil
+	case c.Certificate != nil && strings.EqualFold(c.Certificate.TenantID, "adfs"):
+		return errors.New("a certificate login to AD FS" + forbidden)
+	case c.ManagedIdentity != nil && os.Getenv("IDENTITY_SERVER_THUMBPRINT") != "":
+		return errors.New("the managed identity of Service Fabric (IDENTITY_SERVER_THUMBPRINT)" + forbidden)
+	}
+	return nil
 }
 
 // connect reads the files afresh, logs in and returns a client with the token.

@@ -71,6 +71,9 @@ func auditCommand() *cobra.Command {
 		case o.MaxNames < 0:
 			return errors.New("--max-names must be at least 0")
 		}
+		if err := unlock.CheckFIPSMode(); err != nil {
+			return err
+		}
 		gatewayArgs, err := lookForAudit(cmd, &o, &from)
 		if err != nil {
 			return err

@@ -90,7 +90,7 @@ func (c *recoverFlags) check(cmd *cobra.Command) error {
 	case c.sources.access.Timeout <= 0:
 		return errors.New("--command-timeout must be above 0")
 	}
-	return cmp.Or(checkToSnapshot(cmd, c.to), c.repair.check(cmd))
+	return cmp.Or(checkToSnapshot(cmd, c.to), c.repair.check(cmd), unlock.CheckFIPSMode())
 }
 
 func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
