@@ -1,5 +1,6 @@
 GOLANGCI_LINT := 2.12.2
 BUF           := 1.66.0
+GOVULNCHECK   := v1.10.0
 # Upgrade tests start from this commit.
 LAST_RELEASE  := 41f5b21eb4fa419537179ab2c2fc5928fa1d31f7
 E2E_PACKAGES  := kubernetes-server=1.34.3 etcd=3.4.16 vault=2.0.1 moto=5.1.22 flask=3.1.3 flask-cors=6.0.2
@@ -47,6 +48,7 @@ e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-
 	@hack/install-conda-program.sh kubernetes-server 1.17.2 kube-apiserver .tools/e2e/bin/kube-apiserver-oldest
 	@hack/install-conda-program.sh kubernetes-server 1.29.4 kube-apiserver .tools/e2e/bin/kube-apiserver-1.29
 	@hack/install-conda-program.sh kubernetes-server 1.30.3 kubeadm .tools/e2e/bin/kubeadm-v1beta3
+	@$(STATIC) go -C hack/dist test .
 	@$(STATIC) go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" hack/go-test.sh -tags e2e -count=1 -timeout 45m $(TESTFLAGS) ./e2e/... ./backends/vault/... ./backends/pkcs11/...
 	@$(if $(TESTFLAGS),,E2E_BIN="$$PWD/.tools/e2e/bin" E2E_APISERVER=kube-apiserver-1.29 hack/go-test.sh -tags e2e -count=1 -timeout 15m -run '^TestGate' ./e2e)
@@ -56,10 +58,18 @@ e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own type
 	$(IN_KOPS) && go vet . && go mod tidy -diff
 	$(IN_KOPS) && CTL="$(CURDIR)/bin/kms-gatewayctl" go test -count=1 $(TESTFLAGS) .
 
-release-check: limits e2e-kops ## Run what is too slow for CI; needs root
+release-check: vulncheck reproducible limits e2e-kops ## Run what is too slow for CI; needs root
 	$(MAKE) e2e-node STORIES=. SLOW=1
 	$(MAKE) chaos chaos-bugs
 	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=2000
+
+.PHONY: reproducible vulncheck
+reproducible: ## Build the last commit's release twice, and compare the checksums; takes DISTFLAGS
+	$(STATIC) hack/check-reproducible.sh $(DISTFLAGS)
+
+vulncheck: build ## Look for known vulnerabilities in the programs; VULNDB may be the URL of a database
+	@$(STATIC) hack/install-go-tool.sh .tools/bin golang.org/x/vuln/cmd/govulncheck@$(GOVULNCHECK)
+	hack/check-vulnerabilities.sh .tools/bin/govulncheck bin/kms-gateway bin/kms-gatewayctl
 
 .PHONY: e2e-node
 e2e-node: STORIES ?= NewKubeadmCluster|Lifetime
@@ -69,7 +79,7 @@ e2e-node: ## Follow the docs on nodes with a real kubelet; needs root; takes STO
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
 	@hack/install-node-tools.sh .tools/node .tools/e2e/bin
 	@hack/build-release.sh .tools/node/release $(LAST_RELEASE)
-	@$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$(NODE_DIST)" -version 0.0.0-node -arch "$$(go env GOARCH)" -pkcs11=false -awsonly=false
+	@$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$(NODE_DIST)" -version 0.0.0-node -arch "$$(go env GOARCH)" -pkcs11=false -awsonly=false -fips=false
 	@NODE_TOOLS="$$PWD/.tools/node" NODE_IMAGE="$(NODE_DIST)/kms-gateway_0.0.0-node_image.oci.tar" \
 		E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" \
 		CGO_ENABLED=0 go test -trimpath -tags 'e2enode $(if $(SLOW),slow)' -count=1 -parallel 2 -timeout 60m -run '$(STORIES)' $(TESTFLAGS) ./e2e/node
@@ -106,8 +116,8 @@ bench-apiserver: ## Time a real kube-apiserver's start over KMS v1 Secrets, besi
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" go test -tags e2e -run '^$$' -bench APIServerReady -benchtime 1x -timeout 45m $(TESTFLAGS) ./e2e
 
-dist: ## Build binaries, packages, an image archive, SBOMs and checksums into dist/; takes VERSION and DISTFLAGS
-	$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$$PWD/dist" -version '$(VERSION)' $(DISTFLAGS)
+dist: ## Build binaries, packages, an image archive, SBOMs and checksums into dist/; takes VERSION, SIGNING_KEY and DISTFLAGS
+	$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$$PWD/dist" -version '$(VERSION)' -signing-key "$${SIGNING_KEY-}" $(DISTFLAGS)
 
 lint: golangci-lint buf ## Check the code, the protos, the generated code and go.mod
 	$(RACE) go vet -tags e2e,e2enode,slow,chaosbugs,limits ./...

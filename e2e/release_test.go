@@ -45,7 +45,7 @@ func TestEachReleasedFormStoresASecret(t *testing.T) {
 	testbed.Must(t, err)
 	dist := t.TempDir()
 	shell(t, source, nil, "go", "-C", "hack/dist", "run", ".", "-out", dist, "-version", releaseVersion,
-		"-arch", runtime.GOARCH)
+		"-arch", runtime.GOARCH, "-fips=false") // That would compile everything anew; make release-check builds it.
 	prefix := "kms-gateway_" + releaseVersion + "_"
 	sums := shell(t, dist, nil, "sha256sum", "--check", "SHA256SUMS")
 	testbed.Must(t, testbed.Mentions(sums, ".deb: OK", ".rpm: OK", ".oci.tar: OK", ".cdx.json: OK",

@@ -18,6 +18,7 @@ type variant struct {
 	suffix string
 	cgo    bool
 	tags   []string
+	env    []string
 }
 
 func static() variant  { return variant{} }
@@ -26,6 +27,25 @@ func awsOnly() variant { return variant{suffix: "_awsonly", tags: []string{"awso
 // withPKCS11 has tags that keep host and group look-ups as they are in the static build.
 func withPKCS11() variant {
 	return variant{suffix: "_pkcs11", cgo: true, tags: []string{"netgo", "osusergo"}}
+}
+
+// withFIPS links a frozen version of Go's cryptographic module, and turns its FIPS 140-3 mode on.
+func withFIPS() variant { return variant{suffix: "_fips", env: []string{"GOFIPS140=v1.0.0"}} }
+
+// buildFIPS makes the FIPS binaries and their image.
+func (r *release) buildFIPS(archs []string) error {
+	if !r.fips {
+		return nil
+	}
+	binaries := map[string][]binary{}
+	for _, arch := range archs {
+		gateway, ctl, err := r.programs(arch, withFIPS())
+		if err != nil {
+			return fmt.Errorf("the FIPS binaries (-fips=false leaves them out): %w", err)
+		}
+		binaries[arch] = []binary{gateway, ctl}
+	}
+	return r.writeImage(withFIPS(), archs, binaries)
 }
 
 // buildPKCS11 needs cgo, which builds only for the machine that it runs on.
@@ -94,7 +114,7 @@ func (r *release) build(program, arch string, v variant) (binary, error) {
 		"-ldflags=-s -w -X github.com/kmsgateway/kms-gateway/internal/buildinfo.version=v"+r.version,
 		"./cmd/"+program)
 	cmd.Dir, cmd.Stderr = r.source, os.Stderr
-	cmd.Env = append(os.Environ(), "CGO_ENABLED="+cgo, "GOOS=linux", "GOARCH="+arch)
+	cmd.Env = slices.Concat(os.Environ(), v.env, []string{"CGO_ENABLED=" + cgo, "GOOS=linux", "GOARCH=" + arch})
 	if err := cmd.Run(); err != nil {
 		return b, err
 	}

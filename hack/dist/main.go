@@ -1,6 +1,6 @@
-// Command dist is `make dist`. It needs only Go and, for PKCS#11, a C compiler:
-// no Docker daemon, base image or packaging tool. It is a module of its own to
-// keep its libraries out of the gateway's.
+// Command dist is `make dist`. It needs only Go, a C compiler for PKCS#11 and
+// ssh-keygen to sign: no Docker daemon, base image or packaging tool. It is a
+// module of its own to keep its libraries out of the gateway's.
 package main
 
 import (
@@ -26,9 +26,10 @@ const (
 
 // release is one run. Files bear the last commit's time, so that it can be repeated.
 type release struct {
-	source, out, version string
-	time                 time.Time
-	pkcs11, awsOnly      bool
+	source, out, version  string
+	signingKey            string
+	time                  time.Time
+	pkcs11, awsOnly, fips bool
 }
 
 func main() {
@@ -39,6 +40,8 @@ func main() {
 	archs := flag.String("arch", "amd64,arm64", "architectures")
 	flag.BoolVar(&r.pkcs11, "pkcs11", true, "also build with PKCS#11, for this machine's architecture")
 	flag.BoolVar(&r.awsOnly, "awsonly", true, "also build the AWS-only gateway and its image")
+	flag.BoolVar(&r.fips, "fips", true, "also build both programs with Go's FIPS 140-3 module, and their image")
+	flag.StringVar(&r.signingKey, "signing-key", "", "SSH key that signs the checksums; a path from -source")
 	flag.Parse()
 	if err := r.run(strings.Split(*archs, ",")); err != nil {
 		fmt.Fprintln(os.Stderr, "dist:", err)
@@ -54,6 +57,9 @@ func (r *release) run(archs []string) (err error) {
 	if err := r.stamp(); err != nil {
 		return err
 	}
+	if err := r.findSigningKey(); err != nil {
+		return err
+	}
 	if err := r.clean(); err != nil {
 		return err
 	}
@@ -66,7 +72,13 @@ func (r *release) run(archs []string) (err error) {
 	if err := r.buildStatic(archs); err != nil {
 		return err
 	}
-	return r.writeSums()
+	if err := r.buildFIPS(archs); err != nil {
+		return err
+	}
+	if err := r.writeSums(); err != nil {
+		return err
+	}
+	return r.sign()
 }
 
 func (r *release) stamp() error {
@@ -98,8 +110,8 @@ func (r *release) clean() error {
 		return err
 	}
 	files, err := r.files()
-	for _, file := range files {
-		err = errors.Join(err, os.Remove(filepath.Join(r.out, file)))
+	for _, file := range append(files, sumsFile, signatureFile) {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(r.out, file)))
 	}
 	return err
 }

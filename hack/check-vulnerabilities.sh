@@ -1,0 +1,23 @@
+#!/bin/sh
+# Usage: check-vulnerabilities.sh GOVULNCHECK PROGRAM...
+# Fails if a program links a function with a known vulnerability, or if the database cannot be had.
+# VULNDB is the database's URL. By default its source comes as a Go module, so a module proxy is all it takes.
+set -eu
+
+govulncheck=$1
+shift
+
+if [ -z "${VULNDB:-}" ]; then
+	module=golang.org/x/vulndb
+	version=$(go -C / list -m -f '{{.Version}}' "$module@latest")
+	go -C / mod download "$module@$version"
+	VULNDB=file://$(go env GOMODCACHE)/$module@$version/data/osv
+	echo "The database is $module@$version, and knows of nothing after the date in that version."
+fi
+
+status=0
+for program; do
+	echo "Checking $program"
+	"$govulncheck" -db "$VULNDB" -mode binary "$program" || status=1
+done
+exit $status
