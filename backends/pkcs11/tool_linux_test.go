@@ -18,7 +18,7 @@ import (
 )
 
 func TestDocumentedCommandMakesAKey(t *testing.T) {
-	page, err := os.ReadFile("../../docs/reference/backends/pkcs11.md")
+	page, err := os.ReadFile("../../docs/reference/backends.md")
 	testbed.Must(t, err)
 	block := regexp.MustCompile("```sh\n(pkcs11-tool [^`]+)```").FindSubmatch(page)
 	if block == nil {

@@ -71,7 +71,7 @@ func (c tenant) step(name string, replacements ...string) {
 	c.t.Helper()
 	variables := fmt.Sprintf("IMAGE=%s NAMESPACE=tenant-a HOSTED=hosted.conf IDENTITY=--kube2iam-role=%s\n",
 		gatewayImage(), fakeaws.NodeRole)
-	c.rig.Sh(variables + docs(c.t, "install/sidecar.md", name, replacements...))
+	c.rig.Sh(variables + docs(c.t, "platforms.md", name, replacements...))
 }
 
 func (c tenant) generate(present, backends string) {

@@ -1,5 +1,5 @@
 // Package kubeversion is the table of what each Kubernetes version does with a KMS plugin.
-// docs/reference/kubernetes-versions.md shows the same table.
+// docs/platforms.md#kubernetes-versions shows the same table.
 package kubeversion
 
 import (
