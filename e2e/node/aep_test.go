@@ -47,51 +47,57 @@ func startAEPCluster(r *rig) *node {
 
 func TestFromAEPToKeyringAndBack(t *testing.T) {
 	t.Parallel()
-	const page = "how-to/aep-to-keyring.md"
+	const page = "install.md"
 	r := newRig(t)
+	vault := testbed.StartVault(t)
+	r.ExposeOnLoopback(vault.URL)
 	n := startAEPCluster(r)
 	n.CreateSecret("by-aep")
 	n.WantEncrypted("by-aep")
-	apiServer := n.ContainerID("kube-apiserver")
 
-	vault := testbed.StartVault(t)
 	n.Sh("install -D -m 600 " + vault.Provision("k8s") + " /etc/kms-gateway/vault-token")
-	n.Sh(etcdctl + "snapshot save now.db")
-	awsKey := []string{"arn:aws:kms:us-east-1:111122223333:key/KEY-ID", r.Key.ARN}
-	bothKeys := append([]string{"https://vault.example:8200", r.Expose(vault.URL)}, awsKey...)
-	r.Write("direct.yaml", docs(t, page, "direct.yaml", awsKey...))
-	r.Write("keyring.yaml", docs(t, page, "keyring.yaml", bothKeys...))
-	r.Write("back.yaml", docs(t, page, "back.yaml", bothKeys...))
-	variables := docs(t, page, "variables", "registry.example/kms-gateway:1", gatewayImage(), "cp1 cp2 cp3", n.Name)
-	step := func(name string) string { return r.Sh(variables + docs(t, page, name)) }
+	variables := docs(t, page, "aep-variables", "NODE_ADDRESS", n.Address, imagePlaceholder, gatewayImage(),
+		"https://vault.example:8200", vault.URL, recipientPlaceholder, r.Sh(docs(t, page, "aep-escrow")))
+	step := func(name string, replacements ...string) string {
+		t.Helper()
+		return n.Sh(variables + docs(t, page, name, replacements...))
+	}
 
-	step("doctor")
-	step("swap")
+	step("aep-generate")
+	step("aep-swap")
 	if n.ContainerID("kms-gateway") == "" || n.ContainerID("aws-encryption-provider") != "" {
 		t.Fatal("the swap ended before the gateway had taken over")
 	}
-	testbed.Must(t, testbed.Mentions(step("agent"), "Converged"))
-	// The one API server polls its gateway within a minute.
-	r.Sh(`kubectl -n kms-gateway patch deployment kms-gateway-rewrapper --type json \
-		-p '[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--settle=65s"}]'`)
+	// The API server has restarted, so the gateway opens this, with AEP's encryption context.
+	n.WantSecrets("by-aep")
+	apiServer := n.ContainerID("kube-apiserver")
+	step("aep-agent", clusterWait, boundedWait, rewrapper, soonRewrapper)
 	n.CreateSecret("direct")
+	if status := n.Sh("kms-gatewayctl status"); strings.Contains(status, "restart kube-apiserver") {
+		t.Errorf("status asks for a restart that the page does not have:\n%s", status)
+	}
 
-	testbed.Must(t, testbed.Mentions(step("add-vault"), "Rewrapped"))
+	step("aep-add")
+	step("aep-wait", clusterWait, boundedWait)
 	n.CreateSecret("envelope")
 	secrets := []string{"by-aep", "direct", "envelope"}
 	n.WantEncrypted(secrets...)
 	wantSecretsIn(n, "envelope")
 	if n.ContainerID("kube-apiserver") != apiServer {
-		t.Error("the API server restarted")
+		t.Error("the API server restarted a second time")
 	}
+	n.Sh(docs(t, "recover.md", "backup"))
+	wantInEscrow(r, "escrow.key", secrets...)
 
 	// After a reboot nothing is cached, so Vault alone opens what is read.
 	r.AWS.SetFault(fakeaws.KMS, fakeaws.AnyRegion, fakeaws.Reset())
 	n.Reboot()
 	n.WantSecrets(secrets...)
 	r.AWS.ClearFaults()
+	n.Await("kms-gatewayctl status")
 
-	testbed.Must(t, testbed.Mentions(step("back-to-direct"), "Rewrapped"))
+	step("back-to-direct")
+	step("back-wait", clusterWait, boundedWait)
 	// The gateway that may stand in for AEP would open envelopes too.
 	wantSecretsIn(n, "direct")
 	step("back-to-aep")

@@ -3,10 +3,7 @@
 package node_test
 
 import (
-	"fmt"
-	"os"
 	"path/filepath"
-	"regexp"
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
@@ -15,13 +12,10 @@ import (
 
 // TestFleet is too slow for CI. Run it with: make e2e-node SLOW=1 STORIES=Fleet
 func TestFleet(t *testing.T) {
+	const converge = "kms-gatewayctl " + boundedWait + " --for converged --config config.yaml"
 	r := newRig(t)
-	oldKey := fmt.Sprintf("{name: old, aws: {key: %q}}", r.Key.ARN)
-	readingKey := fmt.Sprintf("{name: old, aws: {key: %q}, decryptOnly: true}", r.Key.ARN)
-	retiredKey := fmt.Sprintf("{name: old, aws: {key: %q}, retired: true}", r.Key.ARN)
-	newKey := fmt.Sprintf("{name: new, aws: {key: %q}}", r.AWS.CreateKey(fakeaws.KeySpec{}).ARN)
 	r.Write("cluster.yaml", r.ClusterConfiguration())
-	generateFleet(r, oldKey)
+	generateFleet(r)
 	first := bootWithGateway(r, 1)
 	first.Init("kubeadm.yaml")
 	first.CreateSecret("before")
@@ -33,17 +27,12 @@ func TestFleet(t *testing.T) {
 	t.Log("Install the chart")
 	chart, err := filepath.Abs("../../deploy/chart")
 	testbed.Must(t, err)
-	r.Sh(docs(t, "install/agent.md", "helm", "IMAGE", gatewayImage()+" --set rewrap.settle=10s", "deploy/chart", chart))
-	r.Sh(waitAfterEdit(t, 1))
+	r.Sh(docs(t, "install.md", "helm", "$IMAGE", gatewayImage()+" --set rewrap.settle=10s", "deploy/chart", chart))
+	r.Sh(converge)
 
 	t.Log("Replace the key")
-	for i, former := range []string{oldKey, readingKey, retiredKey} {
-		generateFleet(r, former+", "+newKey)
-		for _, n := range nodes {
-			n.Sh("install -t /etc/kms-gateway config.yaml")
-		}
-		r.Sh(waitAfterEdit(t, i+1))
-	}
+	replaceKey(r, "node1 node2 node3")
+	r.Sh("cp keys.yaml config.yaml")
 	r.AWS.SetKeyState(r.Key, fakeaws.Disabled)
 
 	t.Log("Replace a node")
@@ -52,11 +41,11 @@ func TestFleet(t *testing.T) {
 	first.Await(etcdctl + "member remove " + member)
 	gone.Stop()
 	r.Await("kubectl delete node " + gone.Name)
-	r.Sh(docs(t, "install/agent.md", "retire", "NODE", gone.Name))
+	r.Sh(docs(t, "install.md", "retire", "NODE", gone.Name))
 	fresh := bootWithGateway(r, 4)
 	fresh.Join(first)
 	fresh.AwaitReady()
-	r.Sh(waitAfterEdit(t, 3))
+	r.Sh(converge)
 	// This node has never had the old key.
 	read := fresh.Await("kubectl --server https://" + fresh.Address + ":6443" +
 		" get secret before -o jsonpath='{.data.value}' | base64 -d")
@@ -64,15 +53,13 @@ func TestFleet(t *testing.T) {
 	fresh.WantEncrypted("before")
 
 	t.Log("Run the rewrap Job, with every node tainted")
-	job := docs(t, "reference/ctl/rewrap.md", "job", "IMAGE", gatewayImage())
+	job := docs(t, "change-keys.md", "job", "IMAGE", gatewayImage())
 	testbed.Must(t, testbed.Mentions(r.Sh(job), "UNCHANGED"))
 }
 
 // generateFleet writes the nodes' files into Dir.
-func generateFleet(r *rig, backends string) {
-	r.Write("source.yaml", `version: 1
-reloadOnChange: true
-keyrings: [{listen: /var/run/kmsplugin/socket.sock, backends: [`+backends+`]}]`)
+func generateFleet(r *rig) {
+	r.Sh("kms-gatewayctl init --out source.yaml --key " + r.Key.ARN)
 	r.Sh("kms-gatewayctl manifests kubeadm --config source.yaml --cluster cluster.yaml --out ." +
 		" --encryption-config none --image " + gatewayImage())
 }
@@ -82,15 +69,4 @@ func bootWithGateway(r *rig, number int) *node {
 	n.installStaticPod(".")
 	n.Sh("install -D encryption-config-2-write.yaml /etc/kubernetes/encryption/config.yaml")
 	return n
-}
-
-// waitAfterEdit returns the command that the table of docs/how-to/rotate-key.md gives for an edit.
-func waitAfterEdit(t *testing.T, edit int) string {
-	page, err := os.ReadFile("../../docs/how-to/rotate-key.md")
-	testbed.Must(t, err)
-	row := regexp.MustCompile(fmt.Sprintf("(?m)^\\| %d\\. .*\\| `(kms-gatewayctl .*?)`", edit)).FindSubmatch(page)
-	if row == nil {
-		t.Fatalf("docs/how-to/rotate-key.md has no command for edit %d", edit)
-	}
-	return string(row[1])
 }

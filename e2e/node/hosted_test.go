@@ -16,8 +16,6 @@ const (
 	tenantKubectl = "kubectl --kubeconfig hosted.conf --request-timeout 20s "
 	rollTenant    = `kubectl -n tenant-a patch deployment kube-apiserver --patch-file kms/sidecar-patch.yaml
 		kubectl -n tenant-a rollout status deployment kube-apiserver`
-	// tenantLimit ends a wait in time to say what is in the way.
-	tenantLimit = "cluster wait --timeout 7m"
 )
 
 // tenant is a hosted control plane, with the one node of its management cluster.
@@ -37,12 +35,12 @@ func TestHostedReplicas(t *testing.T) {
 	c.deploy()
 	c.step("patch")
 	c.Await(tenantKubectl + "create secret generic before --from-literal=value=" + secretValue("before"))
-	c.step("wait", "cluster wait", tenantLimit, "rewrapped", "converged")
+	c.step("wait", clusterWait, boundedWait, "rewrapped", "converged")
 	c.wantReports()
 
 	t.Log("Add a key, with no restart")
 	c.generate("present.yaml", oldKey("")+newKey)
-	c.step("edit", "cluster wait", tenantLimit)
+	c.step("edit", clusterWait, boundedWait)
 	rewrapped := c.Sh("kms-gatewayctl rewrap --kubeconfig hosted.conf --socket ''")
 	testbed.Must(t, testbed.Mentions(rewrapped, "Rewrapped: yes"))
 	underBoth := c.storedSecret()
@@ -50,7 +48,7 @@ func TestHostedReplicas(t *testing.T) {
 	t.Log("Stop writing under the old key, with a roll")
 	c.generate("present.yaml", oldKey("decryptOnly: true")+newKey)
 	c.Sh("kubectl apply -f kms/configmap.yaml\n" + rollTenant)
-	c.step("edit", "cluster wait", tenantLimit, "converged", "rewrapped")
+	c.step("edit", clusterWait, boundedWait, "converged", "rewrapped")
 	c.wantReports()
 	if c.storedSecret() == underBoth {
 		t.Fatal("the cluster is called rewrapped, and the Secret has not moved")
@@ -60,7 +58,7 @@ func TestHostedReplicas(t *testing.T) {
 	r.AWS.SetKeyState(r.Key, fakeaws.Disabled)
 	c.generate("present.yaml", oldKey("retired: true")+newKey)
 	c.Sh("kubectl apply -f kms/configmap.yaml\n" + rollTenant)
-	c.step("edit", "cluster wait", tenantLimit)
+	c.step("edit", clusterWait, boundedWait)
 	c.wantReports()
 	read := c.Await(tenantKubectl + "get secret before -o jsonpath='{.data.value}' | base64 -d")
 	testbed.Must(t, testbed.Mentions(read, secretValue("before")))
@@ -79,7 +77,7 @@ func (c tenant) generate(present, backends string) {
 	c.rig.Write("config.yaml", `version: 1
 reloadOnChange: true
 keyrings: [{listen: /var/run/kmsplugin/socket.sock, backends: [`+backends+`]}]`)
-	c.step("generate", "$PRESENT", present, "--rewrap", "--rewrap --settle 10s")
+	c.step("generate", "$PRESENT", present, rewrapper, soonRewrapper)
 }
 
 func (c tenant) etcdURL() string { return "http://" + c.Address + ":12379" }

@@ -8,25 +8,33 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
-// kubeadmStep returns a block of the kubeadm install page, with the node's variables set.
+// kubeadmStep returns a block of the install page, with the node's variables set.
 func kubeadmStep(n *node, name string, replacements ...string) string {
 	n.t.Helper()
-	return docs(n.t, "install/kubeadm.md", "kubeadm-variables", "NODE_ADDRESS", n.Address) +
-		docs(n.t, "install/kubeadm.md", "kubeadm-"+name, replacements...)
+	variables := docs(n.t, "install.md", "kubeadm-variables", "NODE_ADDRESS", n.Address,
+		keyPlaceholder, n.rig.Key.ARN, imagePlaceholder, gatewayImage(), recipientPlaceholder, n.rig.recipient)
+	return variables + docs(n.t, "install.md", "kubeadm-"+name, replacements...)
+}
+
+// installNewCluster leaves the escrow key in Dir.
+func installNewCluster(r *rig) *node {
+	n := r.Boot(1)
+	r.recipient = r.Sh(docs(r.t, "install.md", "escrow"))
+	n.Sh(kubeadmStep(n, "new", "v1.34.3", r.KubernetesVersion(), "kubeadm init", "kubeadm init"+initFlags))
+	return n
 }
 
 func TestNewKubeadmCluster(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	n := r.Boot(1)
-	n.Sh(kubeadmStep(n, "new", "KEY_ARN", r.Key.ARN, "IMAGE", gatewayImage(), "VERSION", r.KubernetesVersion(),
-		"kubeadm init", "kubeadm init"+initFlags))
+	n := installNewCluster(r)
 	n.Sh(kubeadmStep(n, "check"))
 	n.CreateSecret("first")
 	n.WantEncrypted("first")
 	n.WantSecrets("first")
 
-	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl doctor 2>&1"), "Passed", "Found --etcd-cert"))
+	findings := n.Sh("exec 2>&1\n" + kubeadmStep(n, "doctor"))
+	testbed.Must(t, testbed.Mentions(findings, "Passed", "Found --etcd-cert"))
 	testbed.Must(t, testbed.Mentions(n.Sh("kms-gatewayctl audit | tr -s ' '"), "Verdict: yes", r.Key.ARN))
 	without := n.Sh("! kms-gatewayctl audit --without-key " + r.Key.ARN + " | tr -s ' '")
 	testbed.Must(t, testbed.Mentions(without, "Verdict: no"))
@@ -69,7 +77,8 @@ func encryptRunningCluster(t *testing.T, settings string, takeFile func(*node)) 
 	const sumOfCertificates = "cat /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt | sha256sum"
 	etcd, certificates := n.ContainerID("etcd"), n.Sh(sumOfCertificates)
 
-	n.Sh(kubeadmStep(n, "generate", "KEY_ARN", r.Key.ARN, "IMAGE", gatewayImage()))
+	r.recipient = r.Sh(docs(t, "install.md", "escrow"))
+	n.Sh(kubeadmStep(n, "generate"))
 	n.Sh(kubeadmStep(n, "gateway"))
 	n.Sh(kubeadmStep(n, "read"))
 	n.Sh(kubeadmStep(n, "check"))

@@ -75,8 +75,8 @@ func (n *node) installStaticPod(dir string) {
 func (c *lifetime) upgradeAndRollBack() {
 	c.t.Log("Upgrade under traffic")
 	stopTraffic := c.startTraffic()
-	c.Sh(docs(c.t, "how-to/upgrade.md", "pull", "IMAGE", gatewayImage()))
-	c.Sh(docs(c.t, "how-to/upgrade.md", "upgrade", "IMAGE", gatewayImage()))
+	c.Sh(docs(c.t, "install.md", "pull", "IMAGE", gatewayImage()))
+	c.Sh(docs(c.t, "install.md", "upgrade", "IMAGE", gatewayImage()))
 	c.awaitCheck(distVersion())
 	c.store("upgraded")
 
@@ -88,7 +88,7 @@ func (c *lifetime) upgradeAndRollBack() {
 	c.store("with-new-settings")
 
 	c.t.Log("Roll back under traffic")
-	c.Sh(docs(c.t, "how-to/upgrade.md", "roll-back"))
+	c.Sh(docs(c.t, "install.md", "roll-back"))
 	c.awaitCheck(c.Sh("cat " + lastRelease() + "/commit"))
 	stopTraffic()
 	c.restart("kube-apiserver")
@@ -136,7 +136,7 @@ func (c *lifetime) recoverFromDenial() {
 // awaitCheck waits until the docs' check of a node passes, and prints want.
 func (c *lifetime) awaitCheck(want string) {
 	c.t.Helper()
-	check := docs(c.t, "how-to/upgrade.md", "check", "NODE_ADDRESS", c.Address)
+	check := docs(c.t, "install.md", "check", "NODE_ADDRESS", c.Address)
 	await(c.t, "the node passes its check", func() error {
 		out, err := c.Try(check)
 		if err != nil {

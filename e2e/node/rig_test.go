@@ -35,6 +35,8 @@ type rig struct {
 	Key fakeaws.Key
 
 	id int
+	// recipient is the public half of the escrow key, once a story has made one.
+	recipient string
 	// awsEnv is for containers. Scripts reach awsPorts on loopback, the only place where doctor accepts plain HTTP.
 	awsEnv, awsPorts []string
 }
@@ -89,8 +91,7 @@ func (r *rig) startAWS() {
 	r.t.Cleanup(aws.Close)
 	r.AWS, r.Key = aws, aws.CreateKey(fakeaws.KeySpec{})
 	for _, service := range []fakeaws.Service{fakeaws.KMS, fakeaws.STS, fakeaws.Metadata} {
-		exposed := r.Expose(aws.URL(service))
-		r.awsPorts = append(r.awsPorts, exposed[strings.LastIndex(exposed, ":")+1:])
+		r.ExposeOnLoopback(aws.URL(service))
 	}
 	for _, variable := range aws.Env() {
 		r.awsEnv = append(r.awsEnv, strings.ReplaceAll(variable, "127.0.0.1", r.Address()))
@@ -106,6 +107,13 @@ func (r *rig) Expose(loopbackURL string) string {
 	r.relay(u.Port(), u.Host)
 	u.Host = net.JoinHostPort(r.Address(), u.Port())
 	return u.String()
+}
+
+// ExposeOnLoopback is Expose, and also makes the URL itself work on the nodes that boot afterwards.
+func (r *rig) ExposeOnLoopback(loopbackURL string) {
+	r.t.Helper()
+	exposed := r.Expose(loopbackURL)
+	r.awsPorts = append(r.awsPorts, exposed[strings.LastIndex(exposed, ":")+1:])
 }
 
 // relay passes each connection to a port of the bridge on to the first target that accepts it.

@@ -84,6 +84,19 @@ func await(t *testing.T, what string, check func() error) {
 	}
 }
 
+// What the pages show in place of the reader's own values.
+const (
+	keyPlaceholder       = "arn:aws:kms:REGION:ACCOUNT:key/ID"
+	imagePlaceholder     = "REGISTRY/kms-gateway:TAG"
+	recipientPlaceholder = "age1..."
+)
+
+// Replacements in a block: a wait that gives its reasons before commandLimit, and a rewrapper that starts sooner.
+const (
+	clusterWait, boundedWait = "cluster wait", "cluster wait --timeout 7m"
+	rewrapper, soonRewrapper = "--rewrap", "--rewrap --settle 10s"
+)
+
 // docs returns the fenced block that follows the line "<!-- e2e-node: NAME -->" in a page of docs/.
 // The replacements are pairs of a placeholder, which the block must have, and its value.
 func docs(t *testing.T, page, name string, replacements ...string) string {

@@ -12,6 +12,7 @@ spec:
         - /aws-encryption-provider
         - --key=KEY_ARN
         - --region=us-east-1
+        - --encryption-context=cluster=shop
         - --listen=/var/run/kmsplugin/socket.sock
         - --health-port=:8083
       livenessProbe:
