@@ -15,6 +15,13 @@ if [ -z "${VULNDB:-}" ]; then
 	echo "The database is $module@$version, and knows of nothing after the date in that version."
 fi
 
+# govulncheck takes an empty folder for a database that knows of nothing.
+folder=${VULNDB#file://}
+if [ "$folder" != "$VULNDB" ] && [ -z "$(find "$folder/" -name 'GO-*.json' -print -quit)" ]; then
+	echo "$folder holds no vulnerability database. Set VULNDB to one, such as https://vuln.go.dev." >&2
+	exit 1
+fi
+
 status=0
 for program; do
 	echo "Checking $program"
