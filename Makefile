@@ -3,6 +3,7 @@ BUF           := 1.66.0
 GOVULNCHECK   := v1.10.0
 # Upgrade tests start from this commit.
 LAST_RELEASE  := 41f5b21eb4fa419537179ab2c2fc5928fa1d31f7
+FIRST_RELEASE := 780ee2a2461e1c52224f1b6b3d0d32ed20d1197c
 E2E_PACKAGES  := kubernetes-server=1.34.3 etcd=3.4.16 vault=2.0.1 moto=5.1.22 flask=3.1.3 flask-cors=6.0.2
 HELM_VERSION  := 4.2.0
 # kOps needs a newer Go than the gateway.
@@ -48,6 +49,7 @@ e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-
 	@hack/install-conda-program.sh kubernetes-server 1.17.2 kube-apiserver .tools/e2e/bin/kube-apiserver-oldest
 	@hack/install-conda-program.sh kubernetes-server 1.29.4 kube-apiserver .tools/e2e/bin/kube-apiserver-1.29
 	@hack/install-conda-program.sh kubernetes-server 1.30.3 kubeadm .tools/e2e/bin/kubeadm-v1beta3
+	@hack/build-release.sh .tools/node/release $(LAST_RELEASE)
 	@$(STATIC) go -C hack/dist test .
 	@$(STATIC) go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" hack/go-test.sh -tags e2e -count=1 -timeout 45m $(TESTFLAGS) ./e2e/... ./backends/vault/... ./backends/pkcs11/...
@@ -60,8 +62,14 @@ e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own type
 
 release-check: vulncheck reproducible limits e2e-kops ## Run what is too slow for CI; needs root
 	$(MAKE) e2e-node STORIES=. SLOW=1
-	$(MAKE) chaos chaos-bugs
+	$(MAKE) chaos chaos-bugs e2e-slow
 	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=2000
+
+.PHONY: e2e-slow
+e2e-slow: ## Turn a cluster's keys three times, time a revocation, and run beside the first release
+	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
+	@hack/build-release.sh .tools/first-release $(FIRST_RELEASE)
+	@E2E_BIN="$$PWD/.tools/e2e/bin" $(STATIC) go test -tags e2e,slow -count=1 -v -timeout 45m -run '^TestSlow' $(TESTFLAGS) ./e2e
 
 .PHONY: reproducible vulncheck
 reproducible: ## Build the last commit's release twice, and compare the checksums; takes DISTFLAGS

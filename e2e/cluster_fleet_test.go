@@ -37,6 +37,8 @@ type fleet struct {
 	t       *testing.T
 	version string
 	format  string
+	// rotationPeriod is "" for none.
+	rotationPeriod string
 	// resources is the list in each EncryptionConfiguration.
 	resources string
 	// serverFlags go to each API server, and countFlags to whatever counts them.
@@ -117,6 +119,7 @@ func (f *fleet) edit(backends ...testbed.Backend) {
 	f.t.Helper()
 	f.config = testbed.NewNode(f.t, socketName, nil).Config(testbed.Keyring{
 		Backends: backends, Format: f.format, ProbeInterval: "2s", StateDir: stateName, ReloadOnChange: true,
+		RotationPeriod: f.rotationPeriod,
 	})
 	replaceFile(f.t, configIn(f.desk), f.config)
 	file, err := config.ReadFile(configIn(f.desk))
