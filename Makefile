@@ -86,6 +86,7 @@ e2e-node: ## Follow the docs on nodes with a real kubelet; needs root; takes STO
 	@[ "$$(id -u)" = 0 ] || { echo "make e2e-node needs root, to make namespaces, mounts and cgroups." >&2; exit 1; }
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
 	@hack/install-node-tools.sh .tools/node .tools/e2e/bin
+	@$(STATIC) go -C hack/etcdutl build -o "$$PWD/.tools/e2e/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	@hack/build-release.sh .tools/node/release $(LAST_RELEASE)
 	@$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$(NODE_DIST)" -version 0.0.0-node -arch "$$(go env GOARCH)" -pkcs11=false -awsonly=false -fips=false
 	@NODE_TOOLS="$$PWD/.tools/node" NODE_IMAGE="$(NODE_DIST)/kms-gateway_0.0.0-node_image.oci.tar" \

@@ -51,7 +51,7 @@ type campaignPlan struct {
 	converge time.Duration
 }
 
-// campaign is the rig of docs/internals/chaos.md.
+// campaign is the rig of docs/internals/architecture.md.
 type campaign struct {
 	campaignPlan
 	t        *testing.T

@@ -102,7 +102,7 @@ func restoreEtcd(t *testing.T, snapshot string) *etcd {
 	return e
 }
 
-// This follows docs/how-to/lose-every-key.md.
+// This follows docs/recover.md#every-key-lost.
 func TestHowToLoseEveryKeyAndRecoverFromEscrow(t *testing.T) {
 	t.Parallel()
 	s, store := startServices(t), startEtcd(t)

@@ -36,7 +36,7 @@ type revocation struct {
 	api  *apiServer
 }
 
-// It prints the figures of docs/reference/threat-model.md.
+// It prints the figures of docs/security.md#revocation.
 func TestSlowRevocation(t *testing.T) {
 	// The API servers start one at a time.
 	var starting sync.Mutex

@@ -1,4 +1,4 @@
-# docs/install/agent.md explains these. "kms-gatewayctl manifests agent" has the same defaults.
+# docs/install.md explains these. "kms-gatewayctl manifests agent" has the same defaults.
 
 # The gateway's image, as in REGISTRY/kms-gateway:TAG. Required.
 image: ""

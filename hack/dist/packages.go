@@ -28,7 +28,7 @@ func (r *release) writePackages(arch string, binaries []binary) error {
 		for _, b := range binaries {
 			add(b.path, "/usr/bin/"+b.program, 0o755)
 		}
-		for _, page := range []string{"README.md", "CONTRIBUTING.md", "SECURITY.md"} {
+		for _, page := range []string{"README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"} {
 			add(filepath.Join(r.source, page), "/"+docDir+page, 0o644)
 		}
 		add(filepath.Join(r.source, "docs"), "/"+docDir+"docs", 0o644)

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Phase is a keyring's state in one word. docs/start/concepts.md has the same table.
+// Phase is a keyring's state in one word. docs/start.md has the same table.
 type Phase string
 
 const (

@@ -1,5 +1,5 @@
 // Package cluster holds what the agents and the rewrapper keep in Kubernetes,
-// and the rule that says whether a cluster is converged. docs/reference/cluster.md has both.
+// and the rule that says whether a cluster is converged. docs/reference/commands.md has the rule.
 package cluster
 
 import (

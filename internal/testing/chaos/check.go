@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Rule is the number of a rule in docs/internals/chaos.md.
+// Rule is the number of a rule in docs/internals/architecture.md.
 type Rule int
 
 // The rules.

@@ -1,6 +1,6 @@
 // Package chaos is the part of the fault campaign that starts no process: the
 // schedule that a seed gives, the history of a run, and its checker. The rules
-// are in docs/internals/chaos.md, and the rig is in e2e/.
+// are in docs/internals/architecture.md, and the rig is in e2e/.
 package chaos
 
 import (

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-const index = "docs/README.md"
+const index = "README.md"
 
 // target is where a link leads. Its file is empty if that is another site.
 type target struct{ file, anchor string }

@@ -18,7 +18,7 @@ func soundTree() fstest.MapFS {
 		"bin/a.md":   "[not shipped](nowhere.md)",
 		"Makefile":   "# See " + index + "#the-key_id--more-1.\nbuild: ## Build\n",
 		index: "# The `key_id` & *more*?\n# The key_id & more\n" +
-			"[a](start/try-it.md) [b](#the-key_id--more) [c](../Makefile) [d](start) [e](https://example.com/a)",
+			"[a](docs/start.md) [b](#the-key_id--more) [c](docs/../Makefile) [d](docs) [e](https://example.com/a)",
 		tryIt: sh("make -C clone build V=1") + sh("echo ready in 12ms") + prints("ready in 1.5s"),
 		"a.md": sh(`kms-gatewayctl cluster wait --for converged --config="$FILE" [-o json]`) +
 			sh("kms-gatewayctl manifests --key-cache --key k kops\nkms-gatewayctl validate config.yaml"),

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	tryIt     = "docs/start/try-it.md"
+	tryIt     = "docs/start.md"
 	endOfStep = "-- end of step --"
 )
 
