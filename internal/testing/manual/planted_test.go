@@ -16,9 +16,9 @@ func soundTree() fstest.MapFS {
 	for name, content := range map[string]string{
 		".gitignore": "/bin/\n*.test\n",
 		"bin/a.md":   "[not shipped](nowhere.md)",
-		"Makefile":   "# See " + index + "#the-key_id--more-1.\nbuild: ## Build\n",
+		"Makefile":   "# See " + tryIt + ".\nbuild: ## Build\n",
 		index: "# The `key_id` & *more*?\n# The key_id & more\n" +
-			"[a](docs/start.md) [b](#the-key_id--more) [c](docs/../Makefile) [d](docs) [e](https://example.com/a)",
+			"[a](docs/start.md) [b](#the-key_id--more-1) [c](docs/../Makefile) [d](docs) [e](https://example.com/a)",
 		tryIt: sh("make -C clone build V=1") + sh("echo ready in 12ms") + prints("ready in 1.5s"),
 		"a.md": sh(`kms-gatewayctl cluster wait --for converged --config="$FILE" [-o json]`) +
 			sh("kms-gatewayctl manifests --key-cache --key k kops\nkms-gatewayctl validate config.yaml"),
@@ -51,7 +51,7 @@ func TestEachCheckFindsItsFault(t *testing.T) {
 		{"links", "a.md", "[a](" + index + "#the-key_id--more-2)", "has no heading #the-key_id--more-2"},
 		{"index", absent, "# New", "does not list " + absent},
 		{"citations", "a.go", "\n// See " + absent + ".", "a.go:2: there is no file " + absent},
-		{"citations", "a.yaml", "runbook: " + index + "#gone", "has no heading #gone"},
+		{"citations", "a.yaml", "runbook: " + tryIt + "#gone", "has no heading #gone"},
 		{"syntax", "a.md", sh("for a in b; do"), "a.md:2: bash -n"},
 		{"syntax", "a.md", sh("cat <<EOF\n  EOF"), "bash -n"},
 		{"make", "a.md", sh("true\nmake build absent"), "a.md:3: the Makefile has no target absent"},

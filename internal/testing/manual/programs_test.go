@@ -68,6 +68,8 @@ func (known usages) accept(t *testing.T, c call) error {
 		arg := strings.Trim(c.args[i], "[]")
 		flag, _, hasValue := strings.Cut(arg, "=")
 		switch takesValue, isFlag := u.takesValue[flag]; {
+		case arg == "--":
+			return nil // Another program's command line follows.
 		case strings.Contains(flag, unknown), arg == "", arg == "-":
 		case isFlag && takesValue && !hasValue:
 			i++
