@@ -153,7 +153,8 @@ func describeBackends(t *table, s admin.Status) {
 		// A keyring that cannot serve has named each failing backend's error.
 		if b.GetLastError() != "" && (s.GetError() == "" || b.GetProblem() == "") {
 			t.row()
-			t.row(fmt.Sprintf("Last error of %s, %v ago: %s", name, ago(b.GetLastErrorTime().AsTime()), b.GetLastError()))
+			since := ago(b.GetLastErrorTime().AsTime())
+			t.row(fmt.Sprintf("Last error of %s, %v ago: %s", name, since, b.GetLastError()))
 		}
 	}
 }

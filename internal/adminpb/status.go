@@ -1,3 +1,4 @@
+// Package adminpb is the admin service that each keyring's socket serves, and its messages.
 package adminpb
 
 import (

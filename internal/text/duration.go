@@ -21,7 +21,7 @@ func ParseDuration(s string) (time.Duration, error) {
 	if err != nil || restErr != nil || part > 1<<15*Day {
 		return 0, errors.New("give a duration such as 90d, 36h or 30s")
 	}
-	return time.Duration(count)*Day + part, nil //nolint:gosec // It has 15 bits.
+	return time.Duration(count)*Day + part, nil
 }
 
 // FormatDuration undoes ParseDuration.

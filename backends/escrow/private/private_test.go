@@ -1,6 +1,7 @@
 package private
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math/bits"
 	"os"
@@ -88,7 +89,7 @@ func TestSharesSurviveBeingSaved(t *testing.T) {
 	line := lineOf(t, 3)
 	wide := []byte{0xff, 0xfe}
 	for _, unit := range utf16.Encode([]rune(line + "\r\n")) {
-		wide = append(wide, byte(unit), byte(unit>>8))
+		wide = binary.LittleEndian.AppendUint16(wide, unit)
 	}
 	for _, text := range []string{
 		line, "\ufeff# mine\r\n\r\n\t" + line + " \r\n# end", strings.ToUpper(line), string(wide),
@@ -151,7 +152,7 @@ func TestOnlyEnoughSharesExposeAKey(t *testing.T) {
 	if got := Exposing(slices.Concat(two, other), name); len(got) > 0 {
 		t.Errorf("two shares expose the key: %q", got)
 	}
-	three := append(two, save(t, "Mine is "+lineOf(t, 5)+"."))
+	three := append(slices.Clone(two), save(t, "Mine is "+lineOf(t, 5)+"."))
 	if got := Exposing(slices.Concat(three, other), name); !slices.Equal(got, slices.Sorted(slices.Values(three))) {
 		t.Errorf("got %q, want %q", got, three)
 	}

@@ -135,7 +135,6 @@ func (k *Keyring) checkStart(ctx context.Context, record store.Keyring) error {
 	if a.event != table.Disowned {
 		return nil
 	}
-	//nolint:errorlint // It is no backend's error.
 	return fmt.Errorf("keyring %s: %w, %s (%v); put that backend back, as decryptOnly if a new key is to write; "+
 		"or, if the cluster was restored or rebuilt under other keys, move %s aside",
 		k.Socket, ErrKeysLost, keyName(q.slots()), a.err, k.disk.state.Path())

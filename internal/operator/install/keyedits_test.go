@@ -49,7 +49,7 @@ func TestKeysChangeOneStageAtATime(t *testing.T) {
 		for i, backends := range edits {
 			for _, tooFar := range edits[min(i+1, len(edits)):] {
 				if _, err := edit(tooFar); i > 0 && !strings.Contains(fmt.Sprint(err), "cannot follow") {
-					t.Errorf("%s: from %s to %s: %v", target, edits[i-1], tooFar, err)
+					t.Errorf("%s: skipping %s for %s: %v", target, backends, tooFar, err)
 				}
 			}
 			out, err := edit(backends)
