@@ -27,7 +27,8 @@ func PeriodAt(now time.Time, length time.Duration, slots []Slot) Period {
 		unversioned[i] = slot
 	}
 	sum := sha256.Sum256([]byte("kms-gateway period offset v1" + KeyID(0, 0, unversioned)))
-	offset := time.Duration(binary.BigEndian.Uint64(sum[:])>>1) % length	return Period{length, offset, (now.UnixNano() - int64(offset)) / int64(length)}
+	offset := time.Duration(binary.BigEndian.Uint64(sum[:])>>1) % length
+	return Period{length, offset, (now.UnixNano() - int64(offset)) / int64(length)}
 }
 
 // End returns when the next period begins, or the zero time if none does.
