@@ -36,8 +36,12 @@ run: ## Try the gateway on a local key, with no cloud
 check: golangci-lint ## Quickly check the packages that you changed; BASE may name the commit to compare with
 	@BASE='$(BASE)' hack/check.sh .tools/bin/golangci-lint $(TESTFLAGS)
 
+# These live through days to years of simulated time, which the race detector makes several times as slow.
+LONG_LIVES := TestSimulation/months|TestSimulation/year|TestCallsADay|TestADisownedKEKIsRescued|TestPeersHeadersEvict
+
 test: ## Run the tests that need only Go and bash
-	@hack/go-test.sh -timeout 20m $(TESTFLAGS) ./...
+	@hack/go-test.sh -timeout 20m -skip '$(LONG_LIVES)' $(TESTFLAGS) ./...
+	@$(STATIC) go test -vet=off -run '$(LONG_LIVES)' $(TESTFLAGS) ./gateway/internal/keyring
 
 e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-provider binary
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
