@@ -70,10 +70,11 @@ release-check: vulncheck reproducible limits e2e-kops ## Run what is too slow fo
 	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=2000
 
 .PHONY: e2e-slow
-e2e-slow: ## Turn a cluster's keys three times, time a revocation, and run beside the first release
+e2e-slow: ## Turn a cluster's keys three times, time a revocation, run beside the first release, and try each form of this one
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
+	@hack/install-softhsm.sh .tools/e2e/bin
 	@hack/build-release.sh .tools/first-release $(FIRST_RELEASE)
-	@E2E_BIN="$$PWD/.tools/e2e/bin" $(STATIC) go test -tags e2e,slow -count=1 -v -timeout 45m -run '^TestSlow' $(TESTFLAGS) ./e2e
+	@E2E_BIN="$$PWD/.tools/e2e/bin" $(STATIC) go test -tags e2e,slow -count=1 -v -timeout 90m -run '^TestSlow' $(TESTFLAGS) ./e2e
 
 .PHONY: reproducible vulncheck
 reproducible: ## Build the last commit's release twice, and compare the checksums; takes DISTFLAGS

@@ -3,6 +3,9 @@
 package e2e_test
 
 import (
+	"os"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -14,4 +17,17 @@ func runCtl(t *testing.T, env []string, want int, args ...string) *testbed.Proce
 	p := testbed.Start(t, testbed.Binary(t, "kms-gatewayctl"), args, env)
 	p.WantExit(want)
 	return p
+}
+
+// shell runs a command in dir and returns its trimmed output.
+func shell(t *testing.T, dir string, env []string, command ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	var stderr strings.Builder
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s%s", command, err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out))
 }

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && slow
 
 package e2e_test
 
@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -26,26 +25,13 @@ const (
 	releaseVersion = "1.2.3"
 )
 
-// shell runs a command in dir and returns its trimmed output.
-func shell(t *testing.T, dir string, env []string, command ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	var stderr strings.Builder
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%v: %v\n%s%s", command, err, out, &stderr)
-	}
-	return strings.TrimSpace(string(out))
-}
-
 // It is not parallel: its builds would starve tests that have bounds to meet.
-func TestEachReleasedFormStoresASecret(t *testing.T) {
+func TestSlowEachReleasedFormStoresASecret(t *testing.T) {
 	source, err := filepath.Abs("..")
 	testbed.Must(t, err)
 	dist := t.TempDir()
 	shell(t, source, nil, "go", "-C", "hack/dist", "run", ".", "-out", dist, "-version", releaseVersion,
-		"-arch", runtime.GOARCH, "-fips=false") // That would compile everything anew; make release-check builds it.
+		"-arch", runtime.GOARCH, "-fips=false") // make reproducible builds that.
 	prefix := "kms-gateway_" + releaseVersion + "_"
 	sums := shell(t, dist, nil, "sha256sum", "--check", "SHA256SUMS")
 	testbed.Must(t, testbed.Mentions(sums, ".deb: OK", ".rpm: OK", ".oci.tar: OK", ".cdx.json: OK",

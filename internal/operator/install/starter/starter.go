@@ -161,8 +161,9 @@ func load(text []byte, o Options) error {
 	}
 	_, problem, _ := strings.Cut(err.Error(), ": ")
 	for i, start := range slices.Backward(backendLines(text)) {
-		if i -= min(1, len(o.AEP)); line >= start && i >= 0 && i < len(o.Keys) {
-			return fmt.Errorf("--%s: %s", o.Keys[i].Flag, problem)
+		key := i - min(1, len(o.AEP))
+		if line >= start && key >= 0 && key < len(o.Keys) {
+			return fmt.Errorf("--%s: %s", o.Keys[key].Flag, problem)
 		}
 	}
 	return errors.New(problem)
