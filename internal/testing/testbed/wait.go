@@ -6,7 +6,7 @@ import (
 )
 
 // Patience is how long a test waits for what has no stated bound.
-const Patience = 2 * time.Minute
+const Patience = 60 * time.Second
 
 // Must ends the test on an error.
 func Must(t testing.TB, err error) {
