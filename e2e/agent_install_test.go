@@ -77,14 +77,16 @@ func (r agentRig) install(t *testing.T, flags ...string) (agent, rewrapper insta
 	}, flags...)...)
 	files, err := filepath.Glob(filepath.Join(dir, "*.yaml"))
 	testbed.Must(t, err)
-	testbed.Must(t, r.post(t, "/api/v1/namespaces", `{"metadata": {"name": "kms-gateway", `+
-		`"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`))
 	var roles []rbacv1.Role
-	for _, f := range files {
+	for i, f := range files {
 		data, err := os.ReadFile(f)
 		testbed.Must(t, err)
 		var object rbacv1.Role
 		testbed.Must(t, yaml.Unmarshal(data, &object))
+		if i == 0 {
+			testbed.Must(t, r.post(t, "/api/v1/namespaces", "{metadata: {name: "+object.Namespace+
+				", labels: {pod-security.kubernetes.io/enforce: privileged}}}"))
+		}
 		collection := collectionOf(object.TypeMeta, object.Namespace)
 		testbed.Must(t, r.api.dryRun(collection, data))
 		testbed.Must(t, r.post(t, collection, string(data)))
