@@ -49,8 +49,8 @@ func TestGoodDecryptsAmongDeadOnes(t *testing.T) {
 	})
 }
 
+// It is not parallel: on a busy core each try takes so long that too few fit into a call's deadline.
 func TestHalfOfCallsThrottled(t *testing.T) {
-	t.Parallel()
 	inBothFormats(t, func(t *testing.T, format string) {
 		// The three attempts of aws-encryption-provider serve 7 calls in 8: 175 of 200, with a
 		// standard deviation of 4.7. A gateway that is no better than that fails here.

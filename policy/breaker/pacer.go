@@ -45,10 +45,7 @@ type pacer struct {
 
 func newPacer() *pacer {
 	return &pacer{
-		line: make(
-			chan struct{},
-			1,
-		),
+		line:       make(chan struct{}, 1),
 		limiter:    rate.NewLimiter(rate.Inf, 1),
 		background: rate.NewLimiter(mostInBackground, 1),
 	}
