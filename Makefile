@@ -36,8 +36,9 @@ run: ## Try the gateway on a local key, with no cloud
 check: golangci-lint ## Quickly check the packages that you changed; BASE may name the commit to compare with
 	@BASE='$(BASE)' hack/check.sh .tools/bin/golangci-lint $(TESTFLAGS)
 
-# These live through days to years of simulated time, which the race detector makes several times as slow.
+# These live through days to years of simulated time, or hold thousands of KEKs. The race detector is too slow for them.
 LONG_LIVES := TestSimulation/months|TestSimulation/year|TestCallsADay|TestADisownedKEKIsRescued|TestPeersHeadersEvict
+LONG_LIVES := $(LONG_LIVES)|ServesOutItsLease|TestTheCacheIsBounded|TestAgeAndRotation|TestTenThousandKEKs
 
 test: ## Run the tests that need only Go and bash
 	@hack/go-test.sh -timeout 20m -skip '$(LONG_LIVES)' $(TESTFLAGS) ./...

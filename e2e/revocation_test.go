@@ -182,13 +182,14 @@ func watch(tries map[string]func() error, period time.Duration) map[string]*outc
 		o := &outcome{}
 		outcomes[what] = o
 		wg.Go(func() {
-			for ; time.Since(began) < period; time.Sleep(time.Second) {
+			for time.Since(began) < period {
 				if try() != nil {
 					o.failures++
-					continue
+				} else {
+					o.successes++
+					o.last = time.Since(began).Round(time.Second)
 				}
-				o.successes++
-				o.last = time.Since(began).Round(time.Second)
+				time.Sleep(time.Second)
 			}
 		})
 	}
