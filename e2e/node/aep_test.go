@@ -58,9 +58,9 @@ func TestFromAEPToKeyringAndBack(t *testing.T) {
 	n.Sh("install -D -m 600 " + vault.Provision("k8s") + " /etc/kms-gateway/vault-token")
 	variables := docs(t, page, "aep-variables", "NODE_ADDRESS", n.Address, imagePlaceholder, gatewayImage(),
 		"https://vault.example:8200", vault.URL, recipientPlaceholder, r.Sh(docs(t, page, "aep-escrow")))
-	step := func(name string, replacements ...string) string {
+	step := func(name string, replacements ...string) {
 		t.Helper()
-		return n.Sh(variables + docs(t, page, name, replacements...))
+		n.Sh(variables + docs(t, page, name, replacements...))
 	}
 
 	step("aep-generate")
