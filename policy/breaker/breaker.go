@@ -19,7 +19,7 @@ import (
 
 const (
 	// maxInFlight is for each location. Further calls wait their turn.
-	maxInFlight = 256
+	maxInFlight = 192
 	// tripAfter outages in a row open the breaker.
 	tripAfter = 5
 	// An open breaker lets one call through after trialAfter. Where probes run,

@@ -262,7 +262,7 @@ func TestCallsPastTheLimitWaitTheirTurn(t *testing.T) {
 		fake, b := newBackend(breaker.Options{})
 		fake.Set(fakebackend.Slow(100*time.Millisecond, nil))
 		time.AfterFunc(50*time.Millisecond, func() {
-			if n := fake.Wraps.Load(); n != 256 {
+			if n := fake.Wraps.Load(); n != 192 {
 				t.Errorf("%d calls are in flight", n)
 			}
 		})
