@@ -86,8 +86,8 @@ func TestHalfOfCallsThrottled(t *testing.T) {
 	})
 }
 
+// It is not parallel, since a reply has only a third of a second to spare.
 func TestRepliesNearTheDeadline(t *testing.T) {
-	t.Parallel()
 	const latency = 2500 * time.Millisecond
 	check := func(cold bool) func(*testing.T, string) {
 		return func(t *testing.T, format string) {
@@ -175,8 +175,8 @@ func TestHalfOfDecryptsDeniedLosesNoSlot(t *testing.T) {
 	testbed.Must(t, noLoss())
 }
 
+// It is not parallel, since the cause leaves only just before the deadline.
 func TestTheCauseArrivesBeforeTheDeadline(t *testing.T) {
-	t.Parallel()
 	wantCause := func(r *reader, value stored, words ...string) {
 		ctx, cancel := context.WithTimeout(r.t.Context(), callerWaits)
 		defer cancel()
