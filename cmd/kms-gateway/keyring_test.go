@@ -142,8 +142,8 @@ func TestThreeGatewaysAgreeOnKeyID(t *testing.T) {
 	}
 }
 
+// It is not parallel: on a busy core an attempt becomes overdue, and another is made.
 func TestConcurrentColdReadsShareBackendCalls(t *testing.T) {
-	t.Parallel()
 	c := newCloud(t)
 	k := testbed.Ring(c.pair())
 	n := c.node(k)

@@ -101,8 +101,8 @@ func (w *watched) traceShows(uid string, words ...string) {
 	})
 }
 
+// It is not parallel: on a busy core the standby answers first, and the primary is not asked again.
 func TestTracesAndMetricsByOTLP(t *testing.T) {
-	t.Parallel()
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
