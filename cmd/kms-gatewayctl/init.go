@@ -9,6 +9,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/aep"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 )
@@ -42,7 +43,7 @@ func initCommand() *cobra.Command {
 	}
 	fromAEP := f.Bool("from-aep", false, "start from the keys, encryption contexts and sockets of this node's "+
 		"aws-encryption-provider, or of the command line after --")
-	f.StringVar(&o.Listen, "listen", defaultSocket, "the gateway's socket, or @name for an abstract one")
+	f.StringVar(&o.Listen, "listen", config.DefaultSocket, "the gateway's socket, or @name for an abstract one")
 	f.StringVar(&o.HealthAddress, "health-port", "127.0.0.1:8083", "address for the health paths and /metrics")
 	f.StringVar(&o.StateDir, "state-dir", config.DefaultStateDir,
 		"where the gateway remembers which keys are in use; empty for nowhere")
@@ -78,7 +79,7 @@ func initCommand() *cobra.Command {
 }
 
 // runningAEP reads the command line of the aws-encryption-provider that runs here.
-func runningAEP(cmd *cobra.Command) (node.Process, []starter.AEPSocket, error) {
+func runningAEP(cmd *cobra.Command) (node.Process, []aep.Socket, error) {
 	process, err := node.FindAEP()
 	if err != nil {
 		return process, nil, fmt.Errorf("%w; give its command line after --", err)
@@ -90,7 +91,7 @@ func runningAEP(cmd *cobra.Command) (node.Process, []starter.AEPSocket, error) {
 }
 
 // findAEP reads the given command line of aws-encryption-provider, or else that of the one that runs here.
-func findAEP(cmd *cobra.Command, args []string, listen string) (sockets []starter.AEPSocket, err error) {
+func findAEP(cmd *cobra.Command, args []string, listen string) (sockets []aep.Socket, err error) {
 	var process node.Process
 	if len(args) == 0 {
 		process, sockets, err = runningAEP(cmd)

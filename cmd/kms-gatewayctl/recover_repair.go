@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/repair"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
@@ -24,7 +25,7 @@ func (f *repairFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.on, "repair", false, "put the snapshot's values in place of damaged ones in the running etcd")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what --repair would do, and write nothing")
 	flags.StringVar(&f.socket, "socket", "",
-		"the running gateway's socket, for --repair (default: as in --encryption-config, or "+defaultSocket+")")
+		"the running gateway's socket, for --repair (default: as in --encryption-config, or "+config.DefaultSocket+")")
 	flags.StringVar(&f.save, "save", "",
 		"the new file in which --repair saves the old values (default repair-TIME.jsonl)")
 	for _, other := range []string{"out", "to-snapshot", "config", "escrow-identity", "keep-owners"} {
@@ -61,7 +62,7 @@ func (c *recoverFlags) runRepair(cmd *cobra.Command) error {
 		return err
 	}
 	if c.files.EncryptionConfig == "" {
-		c.repair.socket = cmp.Or(c.repair.socket, defaultSocket)
+		c.repair.socket = cmp.Or(c.repair.socket, config.DefaultSocket)
 	}
 	r := repair.Repair{Backup: c.Source, Prefix: c.Prefix, Named: c.objects}
 	r.Gateway, err = repair.Connect(c.repair.socket, c.files.EncryptionConfig)

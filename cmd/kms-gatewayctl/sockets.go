@@ -8,13 +8,15 @@ import (
 	"path"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kmsgateway/kms-gateway/internal/config"
 )
 
 const kopsSocketDir = "srv/kubernetes/kube-apiserver/kmsplugin"
 
 // socketFlag adds --socket. When it is not given, the socket is looked for before the command runs.
 func socketFlag(cmd *cobra.Command) *string {
-	socket := cmd.Flags().String("socket", defaultSocket,
+	socket := cmd.Flags().String("socket", config.DefaultSocket,
 		"the plugin's socket: a path, @name, or a unix:// endpoint; kOps's is found if the default is absent")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("socket") {
@@ -35,8 +37,8 @@ func socketFlag(cmd *cobra.Command) *string {
 
 // findSockets returns the default socket, unless it is known to be absent, or else those of kOps.
 func findSockets(root fs.FS) []string {
-	if _, err := fs.Stat(root, defaultSocket[1:]); !errors.Is(err, fs.ErrNotExist) {
-		return []string{defaultSocket}
+	if _, err := fs.Stat(root, config.DefaultSocket[1:]); !errors.Is(err, fs.ErrNotExist) {
+		return []string{config.DefaultSocket}
 	}
 	var found []string
 	for _, dir := range []string{kopsSocketDir, path.Join("etc", kopsSocketDir)} {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 	"testing/fstest"
+
+	"github.com/kmsgateway/kms-gateway/internal/config"
 )
 
 func TestFindSockets(t *testing.T) {
@@ -12,7 +14,7 @@ func TestFindSockets(t *testing.T) {
 	const kops = "/srv/kubernetes/kube-apiserver/kmsplugin/"
 	for _, c := range []struct{ present, want []string }{
 		{nil, nil},
-		{[]string{defaultSocket, kops + "a"}, []string{defaultSocket}},
+		{[]string{config.DefaultSocket, kops + "a"}, []string{config.DefaultSocket}},
 		{[]string{kops + "a", kops + "b"}, []string{kops + "a", kops + "b"}},
 		{[]string{"/etc" + kops + "a"}, []string{"/etc" + kops + "a"}},
 	} {

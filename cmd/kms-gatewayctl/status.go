@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	defaultSocket = "/var/run/kmsplugin/socket.sock"
 	// adminTimeout outlasts a reload, which probes every backend first.
 	adminTimeout = time.Minute
 )

@@ -19,6 +19,9 @@ import (
 
 const defaultGrace = 15 * time.Second
 
+// DefaultSocket is also aws-encryption-provider's.
+const DefaultSocket = "/var/run/kmsplugin/socket.sock"
+
 // Flags are aws-encryption-provider's flags and ours for the same purpose:
 // saying what to serve.
 type Flags struct {
@@ -48,7 +51,7 @@ func AddFlags(all *pflag.FlagSet) *Flags {
 	set.StringVar(&f.file, "config", "", "config file, in place of the flags that describe keyrings")
 	set.StringSliceVar(&f.keys, "key", nil,
 		"AWS KMS key id, ARN or alias; repeat or comma-separate, one for each --listen")
-	set.StringSliceVar(&f.listen, "listen", []string{"/var/run/kmsplugin/socket.sock"},
+	set.StringSliceVar(&f.listen, "listen", []string{DefaultSocket},
 		"Unix socket, or @name for an abstract one; repeat or comma-separate")
 	set.StringArrayVar(&f.contexts, "encryption-context", nil,
 		"encryption context as k=v,k=v; the first is for the first --key, and so on")

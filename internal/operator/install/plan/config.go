@@ -66,7 +66,7 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) config.Keyring {
 	aws := &awskms.Config{Key: p.Key, EncryptionContext: p.EncryptionContext}
 	k := config.Keyring{
-		Listen:   cmp.Or(l.Socket, "/var/run/kmsplugin/socket.sock"),
+		Listen:   cmp.Or(l.Socket, config.DefaultSocket),
 		Terms:    policy.Terms{Format: policy.Envelope},
 		Backends: []config.Backend{{Name: "aws", Provider: config.Provider{AWS: aws}}},
 	}
@@ -97,13 +97,14 @@ func (p *Plan) checkTakeover() error {
 			func(s string) bool { return covers(s, encryptionfile.SocketOf(old.Listen)) },
 		)
 		reads := func(b config.Backend) bool {
-			return b.AWS != nil && b.AWS.Key == old.Key && maps.Equal(b.AWS.EncryptionContext, old.Context) &&
+			return b.AWS != nil && b.AWS.Key == old.AWS.Key &&
+				maps.Equal(b.AWS.EncryptionContext, old.AWS.EncryptionContext) &&
 				(b.Legacy == nil || *b.Legacy)
 		}
 		if i >= 0 && !slices.ContainsFunc(p.Config.Keyrings[i].Backends, reads) {
 			return fmt.Errorf("aws-encryption-provider serves %q under the key %q, and no backend there has that key "+
 				`with its encryption context; give a --config from "kms-gatewayctl init --from-aep"`,
-				old.Listen, old.Key)
+				old.Listen, old.AWS.Key)
 		}
 	}
 	return nil

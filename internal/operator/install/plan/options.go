@@ -3,7 +3,7 @@
 package plan
 
 import (
-	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/aep"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
@@ -33,7 +33,7 @@ type Options struct {
 	// EncryptionUnknown says why nobody knows whether it has one. No plan is made then.
 	EncryptionUnknown error
 	// RunningAEP is what this node's aws-encryption-provider serves, if one was seen.
-	RunningAEP []starter.AEPSocket
+	RunningAEP []aep.Socket
 	// Encrypt is what a cluster that has none is to encrypt, beside Secrets.
 	Encrypt []string
 	// KMSVersion is the API that writes: "v1", or by default "v2".

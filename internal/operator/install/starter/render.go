@@ -60,7 +60,7 @@ type keyring struct {
 // keyrings gives each socket the backends in entries. The old plugin's key alone keeps that plugin's format.
 func keyrings(o Options, entries []*yaml.Node) (rings []keyring, err error) {
 	for _, old := range o.AEP {
-		first, err := backendNode(Kind{Type: "aws", Setting: "key"}, "aws", slices.Clone(old.words))
+		first, err := backendNode(Kind{Type: "aws", Setting: "key"}, "aws", wordsOf(old.AWS))
 		if err != nil {
 			return nil, err
 		}

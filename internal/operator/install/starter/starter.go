@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/aep"
 )
 
 // Options are the flags of "kms-gatewayctl init".
@@ -25,7 +26,7 @@ type Options struct {
 	// Keys is in order of preference.
 	Keys []Key
 	// AEP are the sockets and keys of a plugin to take over from. They replace Listen, and go before Keys.
-	AEP []AEPSocket
+	AEP []aep.Socket
 	// Schema is the config's JSON Schema, which is put beside it.
 	Schema string
 }

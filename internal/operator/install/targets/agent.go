@@ -65,7 +65,7 @@ func withDefaults(o plan.Options, present *apiv1.EncryptionConfiguration) (_ pla
 		o.Resources, err = resourcesToRewrap(o, present)
 	}
 	socket, socketErr := agentSocket(o, present)
-	o.Socket = cmp.Or(socket, "/var/run/kmsplugin/socket.sock")
+	o.Socket = cmp.Or(socket, config.DefaultSocket)
 	return o, cmp.Or(err, socketErr, checkMounted("--node-encryption-config", o.NodeEncryptionConfig))
 }
 
