@@ -120,6 +120,21 @@ func TestHalfOfCallsAreThrottled(t *testing.T) {
 	})
 }
 
+func TestAStartWhileNineCallsInTenAreThrottled(t *testing.T) {
+	inBothFormats(t, func(t *testing.T, format func(*fakebackend.Backend) Config) {
+		for seed := range uint64(20) {
+			b := fakes("a")[0]
+			b.Set(fakebackend.Share(0.9, seed, fakebackend.Throttle))
+			n, began := launch(t, format(b)), time.Now()
+			for n.Report().GetPhase() != string(Serving) && time.Since(began) < 3*time.Minute {
+				advance(time.Second)
+			}
+			n.wantPhase(Serving)
+			n.stop()
+		}
+	})
+}
+
 func TestRepliesNearTheDeadline(t *testing.T) {
 	inBothFormats(t, func(t *testing.T, format func(*fakebackend.Backend) Config) {
 		b := fakes("a")[0]
