@@ -91,8 +91,13 @@ func TestWhatAUsersSpecHoldsStaysPrivate(t *testing.T) {
 		"kubeadm":     "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, " + args + "}",
 		"cluster-api": controlPlane("v1beta2", "v1.34.1", "clusterConfiguration: {"+args+"}"),
 		"talos":       "machine: {type: controlplane, token: " + machineKey + "}",
+		"kamaji":      strings.Replace(tenantControlPlane, "--v=2", "--a="+machineKey, 1),
 	} {
-		out, err := install.Generate(target, plan.Options{Key: key, Image: "i", ClusterFile: file(t, spec)})
+		o := plan.Options{Key: key, Image: "i", ClusterFile: file(t, spec)}
+		if target == "kamaji" {
+			o = kamajiOptions(t, spec)
+		}
+		out, err := install.Generate(target, o)
 		testbed.Must(t, err)
 		holders := slices.DeleteFunc(out.Files, func(f plan.File) bool {
 			return !strings.Contains(string(f.Data), machineKey)

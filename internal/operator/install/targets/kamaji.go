@@ -55,7 +55,7 @@ func Kamaji(o plan.Options) (plan.Output, error) {
 			return plan.Output{}, err
 		}
 		file, err = plan.YAMLFile("patch"+suffix, step.Purpose+"; for kubectl patch --type merge", patch)
-		file.Secret = t.hasVariables()
+		file.Secret = true // Nothing says what the object's own flags and variables hold.
 		h.add(file, err)
 		step.Purpose = "that Secret's content, for the next run's --encryption-config"
 		h.add(step, nil)

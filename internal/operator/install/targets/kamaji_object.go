@@ -82,13 +82,6 @@ func readTenant(name string) (t tenant, err error) {
 // objectName keeps apart the objects of tenants that share a namespace.
 func (t tenant) objectName() string { return t.Metadata.Name + "-" + plan.Name }
 
-// hasVariables reports whether the tenant's own containers set variables, which may be secret.
-func (t tenant) hasVariables() bool {
-	pod := t.Spec.ControlPlane.Deployment
-	own := foreign(slices.Concat(pod.InitContainers, pod.Containers))
-	return slices.ContainsFunc(own, func(c fields) bool { return c["env"] != nil })
-}
-
 // foreign returns the containers, volumes or mounts that no earlier run has added.
 func foreign(entries []fields) []fields {
 	ours := regexp.MustCompile(
