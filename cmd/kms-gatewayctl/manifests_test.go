@@ -88,6 +88,11 @@ func TestManifestsAndInitLookAtTheNode(t *testing.T) {
 	_, problem = ctl(t, exitBadInput, append(kubeadm, "--key", "alias/a")...)
 	wantText(t, problem, "with its encryption context", "init --from-aep")
 
+	ctl(t, 0, "init", "--out", dir+"/elsewhere.yaml", "--listen", socket,
+		"--key", "alias/a,region=us-east-1,encryptionContext.a=b")
+	_, problem = ctl(t, exitBadInput, append(kubeadm, "--config", dir+"/elsewhere.yaml")...)
+	wantText(t, problem, "region", "init --from-aep")
+
 	ctl(t, 0, "init", "--from-aep", "--out", dir+"/config.yaml")
 	ctl(t, 0, append(kubeadm, "--config", dir+"/config.yaml")...)
 	for name, words := range map[string][]string{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/internal/config"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/stages"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/policy"
 )
@@ -92,18 +92,13 @@ func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) co
 // checkTakeover refuses a keyring that has the socket of the running plugin, and not its key.
 func (p *Plan) checkTakeover() error {
 	for _, old := range p.RunningAEP {
-		i := slices.IndexFunc(
-			p.Sockets(),
-			func(s string) bool { return covers(s, encryptionfile.SocketOf(old.Listen)) },
-		)
-		reads := func(b config.Backend) bool {
-			return b.AWS != nil && b.AWS.Key == old.AWS.Key &&
-				maps.Equal(b.AWS.EncryptionContext, old.AWS.EncryptionContext) &&
-				(b.Legacy == nil || *b.Legacy)
-		}
-		if i >= 0 && !slices.ContainsFunc(p.Config.Keyrings[i].Backends, reads) {
+		isOld := func(socket string) bool { return covers(socket, encryptionfile.SocketOf(old.Listen)) }
+		i := slices.IndexFunc(p.Sockets(), isOld)
+		was := config.Keyring{Backends: []config.Backend{{Provider: config.Provider{AWS: &old.AWS}}}}
+		was.Format = policy.Direct
+		if i >= 0 && !stages.Reads(p.Config.Keyrings[i], was) {
 			return fmt.Errorf("aws-encryption-provider serves %q under the key %q, and no backend there has that key "+
-				`with its encryption context; give a --config from "kms-gatewayctl init --from-aep"`,
+				`with its encryption context and region; give a --config from "kms-gatewayctl init --from-aep"`,
 				old.Listen, old.AWS.Key)
 		}
 	}

@@ -73,9 +73,9 @@ func checkKeyring(present, next config.Keyring) (moves []Move, err error) {
 		}
 	}
 	switch {
-	case !reads(next, present):
+	case !Reads(next, present):
 		return nil, fmt.Errorf("it would strand the data in the %s format; remove legacy: false", policy.Direct)
-	case !reads(present, next):
+	case !Reads(present, next):
 		return nil, fmt.Errorf("the nodes that are not yet replaced could not read what the new ones write; first "+
 			"roll out the new key beside the present writer: as a second writer or, in the %s format, as decryptOnly "+
 			"and without legacy: false", policy.Direct)
@@ -83,8 +83,8 @@ func checkKeyring(present, next config.Keyring) (moves []Move, err error) {
 	return moves, nil
 }
 
-// reads reports whether one keyring opens what another writes.
-func reads(reader, writer config.Keyring) bool {
+// Reads reports whether one keyring opens what another writes.
+func Reads(reader, writer config.Keyring) bool {
 	for _, w := range readers(writer) {
 		for _, r := range readers(reader) {
 			knowsFormat := writer.Format != policy.Direct || r.Legacy == nil || *r.Legacy
