@@ -110,7 +110,7 @@ func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if c.repair.on {
 		return c.runRepair(cmd)
 	}
-	c.files.Tell = func(message string) { cmd.PrintErrln(text.Printable(message)) }
+	c.files.Tell = sayTo(cmd)
 	c.Keys, err = unlock.Load(c.files)
 	if err != nil {
 		return err

@@ -7,13 +7,14 @@ import (
 	"slices"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/escrow"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
 )
 
-const escrowType, pluginType = "escrow", "plugin"
+const pluginType = "plugin"
 
 var (
 	errOnlyKey       = errors.New("no other key protects it")
@@ -79,12 +80,12 @@ func (r *removal) takes(slot envelope.Slot) bool {
 func foreign(err error) bool { return err != nil && backends.AsError(err).Kind == backends.BadRequest }
 
 func (r *removal) losesEnvelope(ctx context.Context, kept []*unlock.Backend, v stored.Value) error {
-	lost, escrow := errOnlyKey, false
+	lost, hasEscrow := errOnlyKey, false
 	for i, slot := range v.Header.Slots {
 		switch {
 		case r.takesStored(ctx, v, i):
-		case slot.Type == escrowType:
-			escrow = true
+		case slot.Type == escrow.Type:
+			hasEscrow = true
 		case !r.configured():
 			return nil // It is not known to be lost. The verdict is unknown.
 		default:
@@ -95,7 +96,7 @@ func (r *removal) losesEnvelope(ctx context.Context, kept []*unlock.Backend, v s
 			lost = fmt.Errorf("its slot of %s does not open: %w", readpath.Label(slot), err)
 		}
 	}
-	if escrow && errors.Is(lost, errOnlyKey) {
+	if hasEscrow && errors.Is(lost, errOnlyKey) {
 		return errOnlyEscrow
 	}
 	return lost

@@ -42,23 +42,33 @@ func Agent(o plan.Options) (plan.Output, error) {
 	return w.Output, w.err
 }
 
-func checkAgent(o plan.Options) error {
+func checkRewrapper(o plan.Options) error {
 	settle, settleErr := time.ParseDuration(cmp.Or(o.Settle, "0s"))
 	switch {
 	case !o.Rewrap && (len(o.Resources) > 0 || o.Settle != "" || o.APIServers != 0):
 		return errors.New("--resource, --settle and --api-servers are for the rewrapper; add --rewrap")
 	case settleErr != nil || settle < 0:
 		return fmt.Errorf("--settle %q must be a duration, such as 3m", o.Settle)
-	case o.Namespace == metav1.NamespaceDefault || strings.HasPrefix(o.Namespace, "kube-"):
+	}
+	return nil
+}
+
+func checkAgent(o plan.Options) error {
+	if o.Namespace == metav1.NamespaceDefault || strings.HasPrefix(o.Namespace, "kube-") {
 		return fmt.Errorf("--namespace %q is shared, and the agent may write every Lease in its namespace; "+
 			"give it one of its own", o.Namespace)
 	}
-	return cmp.Or(plan.CheckImage(o.Image), checkRewrap(o), checkServer("--node-server", o.NodeServer))
+	return cmp.Or(
+		checkRewrapper(o),
+		plan.CheckImage(o.Image),
+		checkRewrap(o),
+		checkServer("--node-server", o.NodeServer),
+	)
 }
 
 func withDefaults(o plan.Options, present *apiv1.EncryptionConfiguration) (_ plan.Options, err error) {
 	o.Namespace = cmp.Or(o.Namespace, cluster.DefaultNamespace)
-	o.NodeServer = cmp.Or(o.NodeServer, "https://127.0.0.1:6443")
+	o.NodeServer = cmp.Or(o.NodeServer, defaultNodeServer)
 	o.NodeEncryptionConfig = path.Clean(
 		cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), "/etc/kubernetes/encryption/config.yaml"))
 	if o.Rewrap {

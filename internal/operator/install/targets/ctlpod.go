@@ -1,6 +1,8 @@
 package targets
 
 import (
+	"fmt"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,9 +13,10 @@ import (
 
 const (
 	// accountDir is where Kubernetes mounts a ServiceAccount's token and the cluster's CA.
-	accountDir       = "/var/run/secrets/kubernetes.io/serviceaccount"
-	controlPlaneRole = "node-role.kubernetes.io/control-plane"
-	nobody           = 65534
+	accountDir        = "/var/run/secrets/kubernetes.io/serviceaccount"
+	controlPlaneRole  = "node-role.kubernetes.io/control-plane"
+	nobody            = 65534
+	defaultNodeServer = "https://127.0.0.1:6443"
 )
 
 func typeOf(version, kind string) metav1.TypeMeta {
@@ -33,6 +36,23 @@ func ctlContainer(name, image, cpu, memory string) corev1.Container {
 			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
 	}
+}
+
+// rewrapperContainer runs "rewrap --watch", with further flags.
+func rewrapperContainer(o plan.Options, flags ...string) corev1.Container {
+	c := ctlContainer("rewrapper", o.Image, "50m", "128Mi")
+	c.Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: 8084}}
+	c.Args = append([]string{"rewrap", "--watch", "--metrics-address=:8084"}, flags...)
+	for _, name := range o.Resources {
+		c.Args = append(c.Args, "--resource="+name)
+	}
+	if o.Settle != "" {
+		c.Args = append(c.Args, "--settle="+o.Settle)
+	}
+	if o.APIServers != 0 {
+		c.Args = append(c.Args, fmt.Sprint("--api-servers=", o.APIServers))
+	}
+	return c
 }
 
 // restrictedPod meets the Pod Security Standard of that name.

@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -83,7 +82,7 @@ func (h *hosted) agentContainer() (corev1.Container, error) {
 	c := ctlContainer(agentName, p.Image, "10m", "48Mi")
 	c.Args = []string{
 		"agent", "--in-pod", hostedKubeconfig, plan.Literal("--socket=" + sockets[0]),
-		plan.Literal("--node-server=" + cmp.Or(p.NodeServer, "https://127.0.0.1:6443")),
+		plan.Literal("--node-server=" + cmp.Or(p.NodeServer, defaultNodeServer)),
 		plan.Literal("--encryption-config=" + path.Join(hostedEncryptionDir, file)),
 	}
 	// As the gateway's user and group, it may use the socket.
@@ -105,22 +104,10 @@ func (h *hosted) agentContainer() (corev1.Container, error) {
 // addRewrapper gives it a pod of its own, since a container that fails takes its pod out of the Service.
 func (h *hosted) addRewrapper(access corev1.VolumeSource) error {
 	p := h.plan
-	settle, err := time.ParseDuration(cmp.Or(p.Settle, "0s"))
-	switch {
-	case err != nil || settle < 0:
-		return fmt.Errorf("--settle %q must be a duration, such as 3m", p.Settle)
-	case !p.Rewrap && p.Settle != "":
-		return errors.New("--settle is for the rewrapper; add --rewrap")
-	case !p.Rewrap:
-		return nil
+	if err := checkRewrapper(p.Options); err != nil || !p.Rewrap {
+		return err
 	}
-	c := ctlContainer("rewrapper", p.Image, "50m", "128Mi")
-	c.Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: 8084}}
-	c.Args = []string{"rewrap", "--watch", "--metrics-address=:8084", hostedKubeconfig}
-	if p.Settle != "" {
-		c.Args = append(c.Args, "--settle="+p.Settle)
-	}
-	pod := restrictedPod("", c)
+	pod := restrictedPod("", rewrapperContainer(p.Options, hostedKubeconfig))
 	pod.AutomountServiceAccountToken = new(false)
 	mountReadOnly(&pod, kubeconfigName, hostedKubeconfigDir, access)
 	selector := selectorOf(rewrapperName)

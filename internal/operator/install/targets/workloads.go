@@ -123,19 +123,7 @@ func (w *workloads) addRewrapper() {
 	w.allow(meta, metav1.NamespaceDefault, endpointsRule())
 	w.allow(meta, "", append(apiRules(), rewrapRules(w.Resources)...)...)
 
-	c := ctlContainer("rewrapper", w.Image, "50m", "128Mi")
-	c.Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: 8084}}
-	c.Args = []string{"rewrap", "--watch", "--metrics-address=:8084", "--namespace=" + w.Namespace}
-	for _, name := range w.Resources {
-		c.Args = append(c.Args, "--resource="+name)
-	}
-	if w.Settle != "" {
-		c.Args = append(c.Args, "--settle="+w.Settle)
-	}
-	if w.APIServers != 0 {
-		c.Args = append(c.Args, fmt.Sprint("--api-servers=", w.APIServers))
-	}
-	pod := restrictedPod(rewrapperName, c)
+	pod := restrictedPod(rewrapperName, rewrapperContainer(w.Options, "--namespace="+w.Namespace))
 	pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 		MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway,
 		LabelSelector: selectorOf(rewrapperName),
@@ -159,7 +147,7 @@ func (w *workloads) template(pod corev1.PodSpec) corev1.PodTemplateSpec {
 		useKubeconfig(&pod, kubeconfigName)
 	}
 	for i, arg := range pod.Containers[0].Args {
-		pod.Containers[0].Args[i] = strings.ReplaceAll(arg, "$", "$$") // The kubelet is to expand no $(VAR).
+		pod.Containers[0].Args[i] = plan.Literal(arg)
 	}
 	return corev1.PodTemplateSpec{ObjectMeta: meta, Spec: pod}
 }
