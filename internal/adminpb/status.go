@@ -48,10 +48,8 @@ func (s *GetStatusResponse) Faults() (faults []string) {
 	}
 	for _, b := range s.GetBackends() {
 		if b.GetDecryptOnly() && b.GetProblem() != "" {
-			faults = append(
-				faults,
-				"backend "+b.GetName()+" may not decrypt; grant that or, if nothing needs it, retire it",
-			)
+			faults = append(faults,
+				"backend "+b.GetName()+" may not decrypt; grant that or, if nothing needs it, retire it")
 		}
 	}
 	for _, alarm := range s.GetAlarms() {

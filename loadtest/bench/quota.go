@@ -110,16 +110,11 @@ func (b *bench) overload(ctx context.Context, quota int) (map[rig.Kind]usage, er
 	for _, kind := range b.plugins() {
 		fmt.Fprintf(b.progress, "%s: %s\n", b.scenario, kind)
 		kinds := append(slices.Repeat([]rig.Kind{kind}, sharers), b.neighbour())
-		err := b.sharing(
-			ctx,
-			kinds,
-			offeredEach*int(quotaTime.Seconds()),
-			func(rigs []*rig.Rig, values [][]value) error {
-				all[kind] = b.share(ctx, rigs, values, quota)
-				return nil
-			},
-		)
-		if err != nil {
+		measure := func(rigs []*rig.Rig, values [][]value) error {
+			all[kind] = b.share(ctx, rigs, values, quota)
+			return nil
+		}
+		if err := b.sharing(ctx, kinds, offeredEach*int(quotaTime.Seconds()), measure); err != nil {
 			return nil, err
 		}
 	}

@@ -156,11 +156,8 @@ func (k *Keyring) encryptDirect(ctx context.Context, s *snapshot, plaintext []by
 	}
 	callCtx, cancel := s.withMargin(ctx)
 	defer cancel()
-	wrapped, err := breaker.Do(
-		callCtx,
-		"wrap",
-		breaker.Call[backends.Wrapped]{Backend: primary.backend.calls, Run: wrap},
-	)
+	call := breaker.Call[backends.Wrapped]{Backend: primary.backend.calls, Run: wrap}
+	wrapped, err := breaker.Do(callCtx, "wrap", call)
 	resume()
 	release()
 	if err != nil {

@@ -177,11 +177,9 @@ func (k *Keyring) alarms() (all []*adminpb.Alarm) {
 		if k.disk.state == nil || k.disk.stateHealth.problem != nil {
 			kept = "in memory, until it stops"
 		}
-		all = append(
-			all,
-			KEKRescued.With(fmt.Sprintf("%s no longer opens %d KEKs, and only this gateway has them, %s; "+
-				"rewrap, and then restart kube-apiserver", keyName(needed[0].header().Slots), len(needed), kept)),
-		)
+		message := fmt.Sprintf("%s no longer opens %d KEKs, and only this gateway has them, %s; "+
+			"rewrap, and then restart kube-apiserver", keyName(needed[0].header().Slots), len(needed), kept)
+		all = append(all, KEKRescued.With(message))
 	}
 	return all
 }

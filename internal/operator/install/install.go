@@ -57,15 +57,8 @@ func Targets() (names []string) {
 
 // describesGateway reports whether o has a flag that matters only where a gateway is installed.
 func describesGateway(o plan.Options) bool {
-	given := cmp.Or(
-		o.Key,
-		o.Format,
-		strings.Join(o.Encrypt, ""),
-		o.OTLPEndpoint,
-		o.MetricsAddress,
-		o.OIDCProvider,
-		o.ServiceAccount,
-	)
+	given := cmp.Or(o.Key, o.Format, strings.Join(o.Encrypt, ""), o.OTLPEndpoint, o.MetricsAddress,
+		o.OIDCProvider, o.ServiceAccount)
 	return given != "" || len(o.EncryptionContext) > 0 || (o.KMSVersion != "" && o.KMSVersion != "v2")
 }
 
