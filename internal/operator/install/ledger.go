@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	ledgerName = ".kms-gatewayctl-manifests.json"
+	// ledgerName has no ending, or "kubectl apply -f DIR" would take it for an object.
+	ledgerName = ".kms-gatewayctl-manifests"
 	// gatewaySet is that of every target that installs the gateway.
 	gatewaySet = "gateway"
 )

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -155,5 +156,20 @@ func TestClusterAPISeesTheOldPlugin(t *testing.T) {
 	} {
 		object := file(t, controlPlane("v1beta2", "v1.34.1", "files: [{"+entry+"}]"))
 		wantWords(t, outcome("cluster-api", plan.Options{Key: key, ClusterFile: object}), want)
+	}
+}
+
+// The manual gives the whole directory to "kubectl apply -f", which reads every file with one of these endings.
+func TestOutAddsNoFileThatKubectlWouldRead(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	testbed.Must(t, install.Write(dir, plan.Output{Files: []plan.File{{Name: "a.yaml"}}}))
+	entries, err := os.ReadDir(dir)
+	testbed.Must(t, err)
+	for _, entry := range entries {
+		name := entry.Name()
+		if name != "a.yaml" && slices.Contains([]string{".json", ".yaml", ".yml"}, filepath.Ext(name)) {
+			t.Errorf("kubectl would take %s for an object", name)
+		}
 	}
 }
