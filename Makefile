@@ -6,8 +6,9 @@ LAST_RELEASE  := 41f5b21eb4fa419537179ab2c2fc5928fa1d31f7
 FIRST_RELEASE := 780ee2a2461e1c52224f1b6b3d0d32ed20d1197c
 E2E_PACKAGES  := kubernetes-server=1.34.3 etcd=3.4.16 vault=2.0.1 moto=5.1.22 flask=3.1.3 flask-cors=6.0.2
 HELM_VERSION  := 4.2.0
-# kOps needs a newer Go than the gateway.
-IN_KOPS       := cd e2e/kops && export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0
+# A release links its Go's standard library, so raise this when vulncheck names that. kOps needs 1.27 too.
+RELEASE_GO    := go1.27.3
+IN_KOPS       := cd e2e/kops && export GOTOOLCHAIN=$(RELEASE_GO) CGO_ENABLED=0
 
 # Each set of build flags compiles every dependency anew, so there are only two: this, and the race detector's.
 STATIC        := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
@@ -19,6 +20,8 @@ TESTFLAGS ?=
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: dist help build run test e2e demo lint generate proto-baseline golangci-lint buf
+
+dist release-check reproducible vulncheck: export GOTOOLCHAIN = $(RELEASE_GO)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -61,11 +64,12 @@ e2e: build ## Test under a real kube-apiserver; PEER may name an aws-encryption-
 	@$(if $(TESTFLAGS),,E2E_BIN="$$PWD/.tools/e2e/bin" E2E_APISERVER=kube-apiserver-1.29 hack/go-test.sh -tags e2e -count=1 -timeout 15m -run '^TestGate' ./e2e)
 
 .PHONY: e2e-kops release-check
-e2e-kops: build golangci-lint ## Check the kOps manifests against kOps' own types
+e2e-kops: build ## Check the kOps manifests against kOps' own types
 	$(IN_KOPS) && go vet . && go mod tidy -diff
 	$(IN_KOPS) && CTL="$(CURDIR)/bin/kms-gatewayctl" go test -count=1 $(TESTFLAGS) .
 
-release-check: vulncheck reproducible limits e2e-kops ## Run what is too slow for CI; needs root
+release-check: vulncheck reproducible limits e2e-kops ## Run what is too slow for CI, on the release's Go; needs root
+	$(STATIC) go test -vet=off -timeout 20m ./...
 	$(MAKE) e2e-node STORIES=. SLOW=1
 	$(MAKE) chaos chaos-bugs e2e-slow
 	$(STATIC) go test -count=1 -timeout 0 ./internal/operator/cluster/model -seeds=2000
@@ -101,7 +105,7 @@ e2e-node: ## Follow the docs on nodes with a real kubelet; needs root; takes STO
 
 demo: ## Store a Secret under a real kube-apiserver, take AWS away, restart everything, and read it again
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
-	@cd e2e && E2E_BIN="$(CURDIR)/.tools/e2e/bin" go test -tags e2e -run '^TestDemo$$'
+	@cd e2e && E2E_BIN="$(CURDIR)/.tools/e2e/bin" $(STATIC) go test -tags e2e -run '^TestDemo$$'
 
 .PHONY: chaos chaos-bugs
 chaos: SEED ?= $(shell date +%s)
@@ -109,11 +113,11 @@ chaos: DURATION ?= 5m
 chaos: BACKENDS ?= 2
 chaos: ## Run the fault campaign and its checker; takes SEED, DURATION and BACKENDS=1
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
-	@E2E_BIN="$$PWD/.tools/e2e/bin" go test -tags e2e -count=1 -v -timeout 0 -run '^TestChaos$(if $(filter 1,$(BACKENDS)),WithOneBackend)$$' $(TESTFLAGS) ./e2e -chaos.seed='$(SEED)' -chaos.duration='$(DURATION)'
+	@E2E_BIN="$$PWD/.tools/e2e/bin" $(STATIC) go test -tags e2e -count=1 -v -timeout 0 -run '^TestChaos$(if $(filter 1,$(BACKENDS)),WithOneBackend)$$' $(TESTFLAGS) ./e2e -chaos.seed='$(SEED)' -chaos.duration='$(DURATION)'
 
 chaos-bugs: ## Plant a bug for each rule of the campaign, and see the checker find it
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
-	@E2E_BIN="$$PWD/.tools/e2e/bin" go test -tags e2e,chaosbugs -count=1 -v -run '^TestPlantedBugs$$' $(TESTFLAGS) ./e2e
+	@E2E_BIN="$$PWD/.tools/e2e/bin" $(STATIC) go test -tags e2e,chaosbugs -count=1 -v -timeout 30m -run '^TestPlantedBugs$$' $(TESTFLAGS) ./e2e
 
 .PHONY: limits
 limits: ## Try each limit, and floods, with the gateway under a memory cap, and the tool's memory
@@ -129,7 +133,7 @@ bench-memory: build ## Measure peak memory over 10 million calls and 100,000 hea
 
 bench-apiserver: ## Time a real kube-apiserver's start over KMS v1 Secrets, beside PEER, and under 3,000 KEKs
 	@hack/install-e2e-tools.sh .tools/e2e $(E2E_PACKAGES)
-	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" go test -tags e2e -run '^$$' -bench APIServerReady -benchtime 1x -timeout 45m $(TESTFLAGS) ./e2e
+	@E2E_BIN="$$PWD/.tools/e2e/bin" PEER="$(abspath $(PEER))" $(STATIC) go test -tags e2e -run '^$$' -bench APIServerReady -benchtime 1x -timeout 45m $(TESTFLAGS) ./e2e
 
 dist: ## Build binaries, packages, an image archive, SBOMs and checksums into dist/; takes VERSION, SIGNING_KEY and DISTFLAGS
 	$(STATIC) go -C hack/dist run . -source "$$PWD" -out "$$PWD/dist" -version '$(VERSION)' -signing-key "$${SIGNING_KEY-}" $(DISTFLAGS)
