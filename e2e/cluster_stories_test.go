@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/rewrap"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -210,6 +211,9 @@ func (s *saga) rollBack() {
 	s.edit(abandoned, s.fresh.ReadOnly())
 	s.roll(s.a, s.b)
 	s.awaitRefusal([]string{"node node-c: it cannot open the header of node-a"})
+	byHand := testbed.Start(s.t, testbed.Binary(s.t, "kms-gatewayctl"),
+		[]string{"rewrap", "--output=json", "--wait=0s"}, onNodeOf(s.t, s.a.api))
+	wantRewrap(s.t, byHand, 1, rewrap.Count{}, "not started", "node node-c: it cannot open what this node writes")
 	s.aws.Allow(s.c.name, fakeaws.Decrypt)
 	s.roll(s.c)
 	s.waitFor("converged")

@@ -46,21 +46,26 @@ func (e *evidenceFlags) find(cmd *cobra.Command) (rest.Interface, rewrap.Witness
 	if err != nil {
 		return nil, nil, err
 	}
-	own, witness, notHere := e.onNode(cmd, api)
-	if notHere == nil || given(cmd, "encryption-config") && e.encryptionConfig != "" {
-		return own, witness, notHere
-	}
 	config, err := e.Config(rewrap.Program)
 	if err != nil {
 		return nil, nil, err
 	}
-	client, err := cluster.NewClient(config, e.namespace)
-	return api, &rewrap.FromReports{Client: client, APIServers: e.apiServers, Say: sayTo(cmd), Otherwise: fmt.Sprintf(
+	agents, err := cluster.NewClient(config, e.namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	own, witness, notHere := e.onNode(cmd, api, agents)
+	if notHere == nil || given(cmd, "encryption-config") && e.encryptionConfig != "" {
+		return own, witness, notHere
+	}
+	return api, &rewrap.FromReports{Client: agents, APIServers: e.apiServers, Say: sayTo(cmd), Otherwise: fmt.Sprintf(
 		`no agent reports, and this node does not tell where objects land (%v); run this as root on a `+
-			`control-plane node, or install the agents with "manifests agent"`, notHere)}, err
+			`control-plane node, or install the agents with "manifests agent"`, notHere)}, nil
 }
 
-func (e *evidenceFlags) onNode(cmd *cobra.Command, api rest.Interface) (rest.Interface, rewrap.Witness, error) {
+func (e *evidenceFlags) onNode(
+	cmd *cobra.Command, api rest.Interface, agents *cluster.Client,
+) (rest.Interface, rewrap.Witness, error) {
 	if slices.Contains(e.sockets, "") {
 		return nil, nil, errors.New(`--socket is ""`)
 	}
@@ -84,7 +89,7 @@ func (e *evidenceFlags) onNode(cmd *cobra.Command, api rest.Interface) (rest.Int
 	if err != nil {
 		return nil, nil, err
 	}
-	witness := &rewrap.OnNode{}
+	witness := &rewrap.OnNode{Agents: agents}
 	for _, p := range e.gateways(cmd, server, file) {
 		gateway := &observe.Node{Socket: p.Socket, Endpoint: p.Endpoint, EncryptionConfig: path, Server: api}
 		if path == server.EncryptionConfig {

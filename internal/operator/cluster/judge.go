@@ -51,17 +51,29 @@ func Judge(now time.Time, objects Objects, census Census, demand Demand) State {
 }
 
 // JudgeAlone is Judge for a rewrap by hand through one API server, with a report on each of its gateways.
-// A gateway that writes nothing need not be well.
-func JudgeAlone(reports []Report) (s State) {
+// A gateway that writes nothing need not be well. The agents' reports, if there are any, can only speak against it.
+func JudgeAlone(now time.Time, reports, agents []Report) (s State) {
 	demand := Demand{ByHand: true}
 	for _, r := range reports {
 		s.judgeFile(r, demand)
 		if len(r.Server.Encryption.Writers.Ours()) > 0 && s.judgeGateway(r, demand) {
 			s.judgeServer(r)
+			s.judgeReaders(now, r, agents)
 		}
 		s.Nodes = append(s.Nodes, r)
 	}
 	return s
+}
+
+// judgeReaders refutes where another node has tried what r writes under, and failed.
+func (s *State) judgeReaders(now time.Time, r Report, agents []Report) {
+	for _, reader := range agents {
+		for _, header := range r.Gateway.headersInUse() {
+			if cause, failed := reader.Peers.Failed[HeaderID(header)]; failed && reader.IsFresh(now) {
+				s.refute(reader.Node, "it cannot open what this node writes; mend that first: "+cause)
+			}
+		}
+	}
 }
 
 // judgeGateway reports whether the rest of r is worth judging.

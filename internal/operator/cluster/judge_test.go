@@ -13,6 +13,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
 // scene is a converged and rewrapped cluster of the nodes a, b and c, until it is changed.
@@ -190,6 +191,28 @@ func TestARewrapHoldsOnlyForItsEpochsAndResources(t *testing.T) {
 		change(s)
 		if v := s.judge(); !v.Converged || v.Rewrapped {
 			t.Errorf("%s: %+v", name, v)
+		}
+	}
+}
+
+func TestARewrapByHandHeedsTheAgents(t *testing.T) {
+	t.Parallel()
+	failsOn := func(header string) Peers { return Peers{Failed: map[string]string{HeaderID([]byte(header)): "denied"}} }
+	for _, c := range []struct {
+		name   string
+		change func(*scene)
+		want   verdict.Answer
+	}{
+		{"no agents", func(s *scene) { s.Reports = s.Reports[:1] }, verdict.Yes},
+		{"b has another key_id, and reads a's", func(s *scene) { s.b.Gateway.KeyID = "other" }, verdict.Yes},
+		{"b cannot read c's", func(s *scene) { s.b.Peers = failsOn("c") }, verdict.Yes},
+		{"b cannot read a's", func(s *scene) { s.b.Peers = failsOn("a") }, verdict.No},
+		{"b could not, and is gone", func(s *scene) { s.b.Peers, s.b.At = failsOn("a"), time.Time{} }, verdict.Yes},
+	} {
+		s := newScene()
+		c.change(s)
+		if v := JudgeAlone(s.now, s.Reports[:1], s.Reports[1:]).MayRewrap(); v.Answer() != c.want {
+			t.Errorf("%s: got %v, want %s", c.name, v, c.want)
 		}
 	}
 }

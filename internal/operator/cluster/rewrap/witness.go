@@ -26,8 +26,11 @@ func (g Ground) Look(context.Context, bool) Ground { return g }
 // OnNode sees one API server and its gateways, from their own machine.
 type OnNode struct {
 	Gateways []*observe.Node
+	// Agents has the other nodes' reports, if the cluster has agents and the user may read them.
+	Agents *cluster.Client
 
 	mu     sync.Mutex
+	others cluster.Objects
 	asked  time.Time
 	looked time.Time
 	ground Ground
@@ -43,6 +46,9 @@ func (w *OnNode) Look(ctx context.Context, thoroughly bool) Ground {
 	}
 	w.looked = time.Now()
 	askServer := thoroughly || time.Since(w.asked) > recheckInterval
+	if askServer {
+		w.others, _ = w.Agents.List(ctx) // A node's own evidence is enough.
+	}
 	var reports []cluster.Report
 	for _, g := range w.Gateways {
 		if thoroughly && g.Report().Gateway.Slots == 0 {
@@ -56,7 +62,7 @@ func (w *OnNode) Look(ctx context.Context, thoroughly bool) Ground {
 		_, _ = g.LookAtGateway(ctx)
 		reports = append(reports, g.Report())
 	}
-	w.ground = GroundOf(cluster.JudgeAlone(reports))
+	w.ground = GroundOf(cluster.JudgeAlone(time.Now(), reports, w.others.Reports))
 	return w.ground
 }
 
