@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
 
@@ -17,15 +18,28 @@ const askForPresent = "the cluster's present EncryptionConfiguration as --encryp
 
 // findPresent settles what the cluster encrypts today. o holds the command's flags.
 func findPresent(cmd *cobra.Command, target string, o *plan.Options) {
+	forThisNode := slices.Contains([]string{"kubeadm", "static-pod", "systemd"}, target)
 	switch {
+	case o.EncryptionConfigFile == "none" && forThisNode:
+		o.EncryptionConfigFile, o.EncryptionUnknown = "", checkNone()
 	case o.EncryptionConfigFile == "none":
 		o.EncryptionConfigFile = ""
 	case o.EncryptionConfigFile != "", target == "iam":
-	case slices.Contains([]string{"kubeadm", "static-pod", "systemd", "agent", "rewrap-job"}, target):
+	case forThisNode, target == "agent", target == "rewrap-job":
 		o.EncryptionUnknown = fillPresent(cmd, target, o)
 	default: // An API server on this machine may be that of a management cluster.
 		o.EncryptionUnknown = errors.New("give " + askForPresent)
 	}
+}
+
+// checkNone fails where the node contradicts --encryption-config none.
+func checkNone() error {
+	path := node.FindEncryptionConfig()
+	if path == "" {
+		return nil
+	}
+	return fmt.Errorf("this node has the EncryptionConfiguration %s, whose data would become unreadable; give that "+
+		"as --encryption-config or, for another cluster, run this on another machine", path)
 }
 
 // fillPresent takes the file that this node's API server runs, and the config of a gateway that it calls.

@@ -107,6 +107,30 @@ func TestManifestsAndInitLookAtTheNode(t *testing.T) {
 	}
 }
 
+func TestNoneIsRefusedOnANodeThatEncrypts(t *testing.T) {
+	none := func(target string) []string {
+		return []string{"manifests", target, "--key", "alias/a", "--image", "i", "--encryption-config", "none"}
+	}
+	procs := t.TempDir()
+	t.Setenv(node.ProcVariable, procs)
+	ctl(t, 0, none("static-pod")...)
+
+	const k3s = "/var/lib/rancher/k3s/server/cred/encryption-config.json"
+	onHost := filepath.Join(procs, "1", "root", k3s)
+	testbed.Must(t, os.MkdirAll(filepath.Dir(onHost), 0o700))
+	testbed.Must(t, os.WriteFile(onHost, nil, 0o600))
+	_, problem := ctl(t, exitBadInput, none("static-pod")...)
+	wantText(t, problem, k3s, "would become unreadable")
+
+	present := testbed.WriteFile(t, "present.yaml", nil)
+	showProcess(t, procs, "7", "kube-apiserver", "--encryption-provider-config="+present)
+	_, problem = ctl(t, exitBadInput, none("kubeadm")...)
+	wantText(t, problem, present, "would become unreadable")
+
+	// This API server may be that of a management cluster.
+	ctl(t, 0, append(none("sidecar"), "--namespace", "a", "--kube2iam-role", "r", "--out", t.TempDir())...)
+}
+
 func TestAnyBuildWritesFilesForAnHSM(t *testing.T) {
 	t.Parallel()
 	config := filepath.Join(t.TempDir(), "config.yaml")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -60,6 +61,23 @@ func FindAPIServer() (*APIServer, error) {
 		}
 	}
 	return s, nil
+}
+
+// FindEncryptionConfig returns the path of a file that this machine's control plane encrypts by, or "".
+func FindEncryptionConfig() string {
+	server, err := FindAPIServer()
+	if err == nil && server.EncryptionConfig != "" {
+		return server.EncryptionConfig
+	}
+	// These two make a key unasked, and k3s has no kube-apiserver process.
+	host := Process{dir: filepath.Join(procRoot(), "1")}
+	for _, distribution := range []string{"k3s", "rke2"} {
+		path := host.Path("/var/lib/rancher/" + distribution + "/server/cred/encryption-config.json")
+		if exists(path) {
+			return path
+		}
+	}
+	return ""
 }
 
 // FindAEP looks for the one aws-encryption-provider that shares this process's network.

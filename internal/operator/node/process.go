@@ -30,10 +30,12 @@ type Process struct {
 	dir string
 }
 
+func procRoot() string { return cmp.Or(os.Getenv(ProcVariable), procfs.DefaultMountPoint) }
+
 // findProcesses leaves out those with a network of their own, such as the pod of a hosted control
 // plane: their addresses mean something else here.
 func findProcesses(program string) (found []Process, err error) {
-	root := cmp.Or(os.Getenv(ProcVariable), procfs.DefaultMountPoint)
+	root := procRoot()
 	procs, err := procfs.NewFS(root)
 	if err != nil {
 		return nil, ErrNoAPIServer
