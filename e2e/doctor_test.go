@@ -90,7 +90,7 @@ func TestDoctorFromInitToARunningCluster(t *testing.T) {
 		}, more)
 	}
 	wantDiagnosis(t, env, files(encryption), "", "assumed-role/node/", "the token in "+token,
-		"the token ends at", "vault key k8s wraps and opens", "is free", "mounts "+state+" writable")
+		"the token ends at", "vault key k8s encrypts and opens", "is free", "mounts "+state+" writable")
 	wantDiagnosis(t, env, files(readFirst), "provider-order")
 	wantDiagnosis(t, env, files(readFirst, "--read-first"), "")
 

@@ -94,7 +94,7 @@ func manifestsCommand() *cobra.Command {
 			"(default: those of --encryption-config, or secrets)")
 	f.StringVar(&o.ReportsNamespace, "reports-namespace", "",
 		"rewrap-job: the namespace of the agents' reports (default kms-gateway)")
-	f.BoolVar(&o.Force, "force", false, "rewrap-job: also write objects that are not stale")
+	f.BoolVar(&o.Force, "force", false, "rewrap-job: also write objects that are under the current key")
 	f.StringVar(&o.Server, "server", "",
 		"rewrap-job, agent: the API server's URL, put in a kubeconfig so that KUBERNETES_SERVICE_HOST is not needed")
 	f.StringVar(&o.Socket, "socket", "",

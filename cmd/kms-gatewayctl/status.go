@@ -28,7 +28,7 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show a running gateway's phase, key_id, backends, and what it cannot read",
 		Long: "Show a running gateway's phase, key_id, backends, and what it cannot read. No backend is called.\n\n" +
-			"The exit status is 1 if the gateway does not answer, cannot serve, is short of slots, " +
+			"The exit status is 1 if the gateway does not answer, cannot serve, lacks a slot, " +
 			"has an alarm, or has met data that it cannot read.",
 		Example: `  kms-gatewayctl status --socket /var/run/kmsplugin/socket.sock
   kms-gatewayctl status --output json | jq -r .keyId`,

@@ -33,7 +33,7 @@ func Prove(
 		out, err := at.Unwrap(ctx, wrapped)
 		defer clear(out.Plaintext)
 		if err == nil && subtle.ConstantTimeCompare(out.Plaintext, plaintext) != 1 {
-			err = badRequest(errors.New("the backend unwrapped something other than what it wrapped"))
+			err = badRequest(errors.New("the backend opened something other than what it encrypted"))
 		}
 		return out.Version, err
 	})

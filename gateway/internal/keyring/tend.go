@@ -90,7 +90,7 @@ func (k *Keyring) rescue(ctx context.Context, s *snapshot, e *entry) {
 	}
 	header, openers, err := s.wrapAnew(ctx, envelope.KEKOf(*secret), e.header())
 	if err != nil {
-		k.Log.Error("cannot yet rescue a KEK that its backends disown", "error", err)
+		k.Log.Error("cannot yet rescue a KEK that no backend recognises", "error", err)
 		return
 	}
 	k.mu.Lock()

@@ -171,17 +171,17 @@ func (t *trial) run(ctx context.Context, fromHome *sample) *sample {
 	switch {
 	case onlyReads && !canAsk:
 		t.fail("round-trip", t.Name,
-			"this decryptOnly key may not wrap, so nothing shows that it may unwrap: "+describe(wrapErr),
-			`let it wrap, or prove it on stored data with "kms-gatewayctl audit --config"`)
+			"this decryptOnly key may not encrypt, so nothing shows that it may decrypt: "+describe(wrapErr),
+			`let it encrypt, or prove it on stored data with "kms-gatewayctl audit --config"`)
 	case err != nil:
 		t.failure(err, false)
 	case onlyReads:
-		t.ok("round-trip", t.Name, key+" does not wrap, and its service says that this identity may unwrap")
+		t.ok("round-trip", t.Name, key+" does not encrypt, and its service says that this identity may decrypt")
 	case b.Info().WrapOnly:
-		t.ok("round-trip", t.Name, key+" wraps; only its private key, which is kept offline, can open")
+		t.ok("round-trip", t.Name, key+" encrypts; only its private key, which is kept offline, can open")
 	default:
 		t.ok("round-trip", t.Name,
-			fmt.Sprintf("%s wraps and opens; the slowest call took %v", key, t.slowest.Round(time.Millisecond)))
+			fmt.Sprintf("%s encrypts and opens; the slowest call took %v", key, t.slowest.Round(time.Millisecond)))
 	}
 	if wrapErr != nil {
 		own = nil
@@ -211,7 +211,7 @@ func (s *sample) open(ctx context.Context, b backends.Backend) error {
 	if err == nil && !bytes.Equal(out.Plaintext, s.plaintext) {
 		return &backends.Error{
 			Kind: backends.BadRequest,
-			Err:  errors.New("the backend opened something other than what was wrapped"),
+			Err:  errors.New("the backend opened something other than what it encrypted"),
 		}
 	}
 	return err

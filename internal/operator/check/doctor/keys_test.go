@@ -42,7 +42,7 @@ func TestAWSCausesAreToldApart(t *testing.T) {
 		timeout                   time.Duration
 		prepare                   func(rig)
 	}{
-		{name: "instance role", words: "assumed-role/node/|from the metadata service|until 2|wraps and opens"},
+		{name: "instance role", words: "assumed-role/node/|from the metadata service|until 2|encrypts and opens"},
 		{
 			name:  "assumed role",
 			flag:  role,
@@ -178,7 +178,7 @@ func TestReplicasOldKeysAndEscrow(t *testing.T) {
 	aws.SetKeyState(old, fakeaws.Enabled)
 	aws.Deny(fakeaws.NodeRole, fakeaws.Encrypt)
 	flag = configFlag(t, testbed.SocketPath(t), "", localKey(t), retired)
-	wantFaults(t, examine(t, Options{}, flag), "", "may unwrap")
+	wantFaults(t, examine(t, Options{}, flag), "", "may decrypt")
 	aws.DenyOnKey(old, fakeaws.Decrypt)
 	wantFaults(t, examine(t, Options{}, flag), "fail permission", "fail permission old kms:Decrypt")
 

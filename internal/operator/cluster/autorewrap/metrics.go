@@ -64,7 +64,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	if latest != nil {
 		shown = *latest
 	}
-	gauge("rewrap_due", "1 if no complete run began in the gateways' present epochs.",
+	gauge("rewrap_due", "1 if no complete run began under the gateways' present keys.",
 		oneIf(!v.IsCovered()))
 	gauge("rewrap_running", "1 during a run.", oneIf(shown.State == cluster.Running))
 	gauge("rewrap_objects_done", "Objects that the latest run has dealt with.", float64(shown.Done))

@@ -77,8 +77,8 @@ func checkKeyring(present, next config.Keyring) (moves []Move, err error) {
 		return nil, fmt.Errorf("it would strand the data in the %s format; remove legacy: false", policy.Direct)
 	case !Reads(present, next):
 		return nil, fmt.Errorf("the nodes that are not yet replaced could not read what the new ones write; first "+
-			"roll out the new key beside the present writer: as a second writer or, in the %s format, as decryptOnly "+
-			"and without legacy: false", policy.Direct)
+			"roll out the new key beside the present one: as a second writing backend or, in the %s format, "+
+			"as decryptOnly and without legacy: false", policy.Direct)
 	}
 	return moves, nil
 }

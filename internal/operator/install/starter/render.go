@@ -86,7 +86,7 @@ func (k keyring) node() *yaml.Node {
 	if k.format == policy.Envelope {
 		envelope = slices.Concat(
 			commented("minBackends", plain("1"),
-				"How many backends must wrap a key before anything is written under it."),
+				"How many slots a KEK must have before anything is written under it."),
 			commented("rotationPeriod", plain(text.FormatDuration(config.UsualRotationPeriod)),
 				"Each period has a new KEK and key_id, and the rewrapper moves the data under it."),
 			commented("outageLease", plain("24h"), "How long a cached key serves after a backend last opened it."))
