@@ -25,7 +25,7 @@ var errNoConfigFile = status.Error(codes.FailedPrecondition, "this gateway has n
 func (s *adminService) GetStatus(ctx context.Context, _ *adminpb.GetStatusRequest) (*adminpb.GetStatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, startWait)
 	defer cancel()
-	s.active.Load().ring.Await(ctx)
+	s.ring.Await(ctx)
 	reply := s.report()
 	reply.Callers = s.callers.describe()
 	return reply, nil
@@ -54,7 +54,7 @@ func (s *adminService) reload(ctx context.Context, dryRun bool) error {
 func (s *adminService) OpenPeerHeader(
 	ctx context.Context, req *adminpb.OpenPeerHeaderRequest,
 ) (*adminpb.OpenPeerHeaderResponse, error) {
-	if err := s.active.Load().ring.OpenPeerHeader(ctx, req.GetHeader()); err != nil {
+	if err := s.ring.OpenPeerHeader(ctx, req.GetHeader()); err != nil {
 		return nil, toStatus(ctx, err)
 	}
 	return &adminpb.OpenPeerHeaderResponse{}, nil

@@ -22,12 +22,11 @@ type v2Service struct {
 func (s *v2Service) Status(ctx context.Context, _ *v2.StatusRequest) (*v2.StatusResponse, error) {
 	s.callers.noteStatus()
 	s.noteServer(ctx, false)
-	in := s.active.Load()
-	state, err := in.ring.Status(ctx)
+	state, err := s.ring.Status(ctx)
 	if err != nil {
 		return nil, toStatus(ctx, err)
 	}
-	reply := &v2.StatusResponse{Version: in.cfg.StatusVersion, Healthz: "ok", KeyId: state.KeyID}
+	reply := &v2.StatusResponse{Version: s.active.Load().cfg.StatusVersion, Healthz: "ok", KeyId: state.KeyID}
 	if state.Outage != nil {
 		reply.Healthz = errorText(state.Outage)
 	}
@@ -44,7 +43,7 @@ func (s *v2Service) Encrypt(ctx context.Context, req *v2.EncryptRequest) (*v2.En
 }
 
 func (s *v2Service) Decrypt(ctx context.Context, req *v2.DecryptRequest) (*v2.DecryptResponse, error) {
-	stored := storedV2(req)
+	stored := backends.Stored{Ciphertext: req.GetCiphertext(), KeyID: req.GetKeyId(), Annotations: req.GetAnnotations()}
 	if len(stored.Ciphertext) > maxV2Ciphertext {
 		return nil, s.refuse(ctx, decryptV2, req.GetUid(), &backends.Error{
 			Kind: backends.BadRequest,
@@ -56,14 +55,6 @@ func (s *v2Service) Decrypt(ctx context.Context, req *v2.DecryptRequest) (*v2.De
 		return nil, err
 	}
 	return &v2.DecryptResponse{Plaintext: plaintext}, nil
-}
-
-func storedV2(req *v2.DecryptRequest) backends.Stored {
-	return backends.Stored{Ciphertext: req.GetCiphertext(), KeyID: req.GetKeyId(), Annotations: req.GetAnnotations()}
-}
-
-func storedV1(ciphertext []byte) backends.Stored {
-	return backends.Stored{V1: true, Ciphertext: ciphertext}
 }
 
 type v1Service struct {
@@ -101,8 +92,7 @@ func (s *v1Service) Decrypt(ctx context.Context, req *v1beta1.DecryptRequest) (*
 	if err := checkV1(req.GetVersion()); err != nil {
 		return nil, err
 	}
-	stored := storedV1(req.GetCipher())
-	plaintext, err := s.decrypt(ctx, decryptV1, "", stored)
+	plaintext, err := s.decrypt(ctx, decryptV1, "", backends.Stored{V1: true, Ciphertext: req.GetCipher()})
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func (m method) rpc() string {
 
 // call is one Encrypt or Decrypt under observation.
 type call struct {
-	*instance
+	metrics *keyringMetrics
 	method  method
 	uid     string
 	started time.Time
@@ -66,7 +66,7 @@ type call struct {
 
 func (e *endpoint) encrypt(ctx context.Context, m method, uid string, plaintext []byte) (keyring.Encrypted, error) {
 	ctx, c := e.begin(ctx, m, uid)
-	out, err := c.ring.Encrypt(ctx, plaintext, m.v1())
+	out, err := e.ring.Encrypt(ctx, plaintext, m.v1())
 	limit := maxV2Ciphertext
 	if m.v1() {
 		limit = maxV1Ciphertext
@@ -76,7 +76,7 @@ func (e *endpoint) encrypt(ctx context.Context, m method, uid string, plaintext 
 			"the ciphertext would have %d bytes, and KMS %s allows %d", len(out.Ciphertext), m.api(), limit)}
 	}
 	if err == nil && out.LacksSlot {
-		c.metrics.shortWrite(ctx)
+		c.metrics.add(ctx, c.metrics.shortWrites, 1)
 	}
 	if !kmsclient.IsTrial(ctx) {
 		e.callers.noteEncrypt(&c, out, err)
@@ -86,12 +86,12 @@ func (e *endpoint) encrypt(ctx context.Context, m method, uid string, plaintext 
 
 func (e *endpoint) decrypt(ctx context.Context, m method, uid string, stored backends.Stored) ([]byte, error) {
 	ctx, c := e.begin(ctx, m, uid)
-	plaintext, keyID, err := c.ring.Decrypt(ctx, stored)
+	plaintext, keyID, err := e.ring.Decrypt(ctx, stored)
 	return plaintext, e.end(ctx, &c, keyID, err)
 }
 
 func (e *endpoint) begin(ctx context.Context, m method, uid string) (context.Context, call) {
-	c := call{instance: e.active.Load(), method: m, uid: uid, started: time.Now()}
+	c := call{metrics: e.active.Load().metrics, method: m, uid: uid, started: time.Now()}
 	if e.gateway.opts.TracerProvider != nil {
 		ctx = propagation.TraceContext{}.Extract(ctx, incoming{ctx})
 		ctx, c.span = e.gateway.tracer.Start(ctx, m.rpc(), trace.WithSpanKind(trace.SpanKindServer))
@@ -165,20 +165,19 @@ func codeOf(ctx context.Context, err error) codes.Code {
 	if err == nil {
 		return codes.OK
 	}
-	code := codes.Unavailable
 	switch kind := backends.AsError(err).Kind; {
 	case kind == backends.BadRequest:
-		code = codes.InvalidArgument
+		return codes.InvalidArgument
 	case kind == backends.Denied:
-		code = codes.PermissionDenied
+		return codes.PermissionDenied
 	case kind == backends.KeyUnusable:
-		code = codes.FailedPrecondition
+		return codes.FailedPrecondition
 	case errors.As(err, new(flood.Exceeded)):
-		code = codes.ResourceExhausted
+		return codes.ResourceExhausted
 	case ctx.Err() != nil:
-		code = status.FromContextError(ctx.Err()).Code()
+		return status.FromContextError(ctx.Err()).Code()
 	}
-	return code
+	return codes.Unavailable
 }
 
 // clip bounds a caller's text before it is logged or traced.

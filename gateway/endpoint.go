@@ -22,6 +22,7 @@ import (
 	v2 "k8s.io/kms/apis/v2"
 
 	"github.com/kmsgateway/kms-gateway/gateway/internal/flood"
+	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/socket"
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
@@ -44,18 +45,19 @@ const (
 	socketCheckInterval = time.Second
 )
 
-// endpoint is one socket. The keyring behind it changes on reload.
+// endpoint is one socket and its keyring.
 type endpoint struct {
 	gateway *Gateway
 	listen  string
 	log     *slog.Logger
+	ring    *keyring.Keyring
 	active  atomic.Pointer[instance]
 	repeats *repeats.Filter
 	account flood.Account
 	callers callers
 	servers servers
-	// listenFailure is behind listenErr.
-	listenFailure atomic.Pointer[error]
+	// unreachable says why no new connection can reach the socket, or is nil.
+	unreachable atomic.Pointer[string]
 }
 
 // open listens on the socket, and keeps its file in place until ctx is done.
@@ -87,26 +89,16 @@ func (e *endpoint) keepListening(ctx context.Context, listener *socket.Listener)
 		if err != nil {
 			err = fmt.Errorf("the socket file is gone or replaced, and the gateway cannot listen again: %w", err)
 		}
-		before := e.listenErr()
-		e.listenFailure.Store(&err)
+		before := e.unreachable.Swap(adminpb.Text(err))
 		switch {
 		case restored:
 			e.log.Warn("the socket file was gone or replaced; listening again")
-		case err != nil && errorText(err) != errorText(before):
+		case err != nil && (before == nil || *before != errorText(err)):
 			e.log.Error("no new connection can reach this keyring; trying again every second", "error", err)
 		case err == nil && before != nil:
 			e.log.Info("the socket file is back")
 		}
 	}
-}
-
-// listenErr says why no new connection can reach the socket, or is nil.
-func (e *endpoint) listenErr() error {
-	failure := e.listenFailure.Load()
-	if failure == nil {
-		return nil
-	}
-	return *failure
 }
 
 func (e *endpoint) newServer() *grpc.Server {

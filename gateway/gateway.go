@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"go.opentelemetry.io/otel/metric"
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/trace"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
@@ -56,24 +57,15 @@ func New(cfg Config, opts Options) (*Gateway, error) {
 	}
 	cfg = cfg.withDefaults()
 	opts.ProbeAPIVersion = cmp.Or(opts.ProbeAPIVersion, "v1")
-	g := &Gateway{
-		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), tracer: tracenoop.Tracer{},
-		changed: pause.NewSignal(),
-	}
-	g.cfg.Store(&cfg)
-	if opts.TracerProvider != nil {
-		g.tracer = opts.TracerProvider.Tracer(instrumentation)
-	}
-	meters := opts.MeterProvider
-	if meters == nil {
-		meters = metricnoop.NewMeterProvider()
-	}
-	meter := meters.Meter(instrumentation)
-	var err error
-	g.metrics, err = newMetrics(meter)
+	log := cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	tracer := cmp.Or[trace.TracerProvider](opts.TracerProvider, tracenoop.NewTracerProvider()).Tracer(instrumentation)
+	meter := cmp.Or[metric.MeterProvider](opts.MeterProvider, metricnoop.NewMeterProvider()).Meter(instrumentation)
+	instruments, err := newMetrics(meter)
 	if err != nil {
 		return nil, err
 	}
+	g := &Gateway{opts: opts, log: log, tracer: tracer, metrics: instruments, changed: pause.NewSignal()}
+	g.cfg.Store(&cfg)
 	for _, k := range cfg.Keyrings {
 		g.endpoints = append(g.endpoints, g.newEndpoint(k))
 	}
@@ -104,7 +96,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer draining.Wait()
 	for i, e := range g.endpoints {
 		background.Go(func() {
-			if err := e.active.Load().ring.Run(life); err != nil {
+			if err := e.ring.Run(life); err != nil {
 				failed <- err
 			}
 		})
@@ -133,7 +125,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 
 func (g *Gateway) announce(ctx context.Context) {
 	for _, e := range g.endpoints {
-		e.active.Load().ring.Await(ctx)
+		e.ring.Await(ctx)
 	}
 	if g.opts.OnReady != nil && ctx.Err() == nil {
 		g.opts.OnReady()
@@ -145,7 +137,7 @@ func (g *Gateway) announce(ctx context.Context) {
 func (g *Gateway) denial() error {
 	var exit error
 	for _, e := range g.endpoints {
-		locked, denied := e.active.Load().ring.Denial(g.cfg.Load().AccessDeniedGrace)
+		locked, denied := e.ring.Denial(g.cfg.Load().AccessDeniedGrace)
 		if !locked {
 			return nil
 		}

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"cmp"
+
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
@@ -10,20 +12,18 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
-// instance is an endpoint's keyring with what one configuration gives it. A
-// reload replaces the instance and keeps the keyring.
+// instance is the part of an endpoint that a reload replaces.
 type instance struct {
 	cfg     Keyring
 	metrics *keyringMetrics
-	ring    *keyring.Keyring
 }
 
 func (g *Gateway) newEndpoint(cfg Keyring) *endpoint {
 	e := &endpoint{
 		gateway: g, listen: cfg.Listen, log: g.log.With("keyring", cfg.Listen), repeats: repeats.New(repeatInterval),
 	}
-	whole, in := g.cfg.Load(), g.newInstance(cfg, nil)
-	in.ring = keyring.New(in.keyringConfig(whole), keyring.Options{
+	whole, in := g.cfg.Load(), g.newInstance(cfg)
+	e.ring = keyring.New(in.keyringConfig(whole), keyring.Options{
 		Log: e.log, Tracer: g.tracer, OnChange: g.changed.Raise, IsTrial: kmsclient.IsTrial, Wait: e.wait,
 		Socket:   cfg.Listen,
 		StateDir: whole.StateDir, StateDirIsDefault: whole.StateDirIsDefault, KeyCacheDir: whole.KeyCacheDir,
@@ -32,8 +32,8 @@ func (g *Gateway) newEndpoint(cfg Keyring) *endpoint {
 	return e
 }
 
-func (g *Gateway) newInstance(cfg Keyring, ring *keyring.Keyring) *instance {
-	return &instance{cfg: cfg, metrics: g.metrics.forKeyring(cfg, g.opts.ProbeAPIVersion), ring: ring}
+func (g *Gateway) newInstance(cfg Keyring) *instance {
+	return &instance{cfg: cfg, metrics: g.metrics.forKeyring(cfg, g.opts.ProbeAPIVersion)}
 }
 
 func (in *instance) keyringConfig(whole *Config) keyring.Config {
@@ -59,12 +59,10 @@ func (c *Config) namer(key, except string) string {
 
 // report adds what the endpoint and the process know to the keyring's report.
 func (e *endpoint) report() *adminpb.GetStatusResponse {
-	r := e.active.Load().ring.Report()
+	r := e.ring.Report()
 	r.Version, r.ConfigFile = buildinfo.Version(), text.Printable(e.gateway.cfg.Load().File)
 	r.Unlearned = r.GetUnlearned() && e.servers.anyIsConnected()
-	if err := e.listenErr(); err != nil {
-		r.Error = adminpb.Text(err)
-	}
+	r.Error = cmp.Or(e.unreachable.Load(), r.Error)
 	if refusal := e.gateway.refusal.Load(); refusal != nil {
 		r.Alarms = append(r.Alarms, refusal)
 	}

@@ -7,9 +7,24 @@ import (
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+
+	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/internal/repeats"
 )
 
 const repeatInterval = 10 * time.Second
+
+// warnAhead logs what works now and may soon not, once an hour.
+func (e *endpoint) warnAhead(ctx context.Context) {
+	logged := repeats.New(time.Hour)
+	for pause.For(ctx, max(e.active.Load().cfg.ProbeInterval, time.Second)) {
+		for _, warning := range e.ring.Warnings() {
+			if _, due := logged.Due(warning); due {
+				e.log.Warn(warning)
+			}
+		}
+	}
+}
 
 // warnRarely logs a warning that a peer can cause at will.
 func (e *endpoint) warnRarely(msg string, args ...any) {

@@ -12,7 +12,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy/breaker"
 )
 
-const resultOK = "ok"
+const resultOK, resultRefused = "ok", "refused"
 
 // metrics holds the counters and histograms. Instruments bear their whole
 // Prometheus names and no unit, so that no translation can rename them.
@@ -63,18 +63,13 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 		return nil, err
 	}
 	// Counters that alerts watch start at zero, or their first rise is unseen.
-	for _, result := range []string{resultOK, "refused"} {
-		m.reloads.Add(context.Background(), 0, metric.WithAttributes(attribute.String("result", result)))
-	}
+	m.countReloads(context.Background(), resultOK, 0)
+	m.countReloads(context.Background(), resultRefused, 0)
 	return m, nil
 }
 
-func (m *metrics) reloaded(ctx context.Context, err error) {
-	result := resultOK
-	if err != nil {
-		result = "refused"
-	}
-	m.reloads.Add(ctx, 1, metric.WithAttributes(attribute.String("result", result)))
+func (m *metrics) countReloads(ctx context.Context, result string, n int64) {
+	m.reloads.Add(ctx, n, metric.WithAttributes(attribute.String("result", result)))
 }
 
 // keyringMetrics records one keyring's events. The labels of a successful call
@@ -83,47 +78,33 @@ type keyringMetrics struct {
 	*metrics
 	keyring  attribute.KeyValue
 	ok       [methods][]metric.RecordOption
-	attempt  map[attemptKey][]metric.RecordOption
 	aepStats *aepKeyring
-}
-
-type attemptKey struct {
-	backend, location, operation string
-	probe                        bool
 }
 
 func (m *metrics) forKeyring(cfg Keyring, probeAPI string) *keyringMetrics {
 	k := &keyringMetrics{
-		metrics: m, keyring: attribute.String("keyring", cfg.Listen),
-		attempt: map[attemptKey][]metric.RecordOption{}, aepStats: m.aep.forKeyring(cfg, probeAPI),
+		metrics: m, keyring: attribute.String("keyring", cfg.Listen), aepStats: m.aep.forKeyring(cfg, probeAPI),
 	}
 	for op := range methods {
 		k.ok[op] = k.requestLabels(op, resultOK)
 	}
-	m.shortWrites.Add(context.Background(), 0, metric.WithAttributes(k.keyring))
+	k.add(context.Background(), k.shortWrites, 0)
 	for _, cause := range keyring.Dangers() {
 		k.KeysEndangered(cause, 0)
 	}
 	for _, b := range cfg.Backends {
-		m.slotsLost.Add(context.Background(), 0, metric.WithAttributes(k.keyring, attribute.String("backend", b.Name)))
-		for _, operation := range []string{"wrap", "unwrap"} {
-			key := attemptKey{backend: b.Name, location: b.Backend.Info().Location, operation: operation}
-			k.attempt[key] = k.attemptLabels(key, resultOK)
-		}
+		k.add(context.Background(), k.slotsLost, 0, attribute.String("backend", b.Name))
 	}
 	return k
+}
+
+func (k *keyringMetrics) add(ctx context.Context, to metric.Int64Counter, n int, labels ...attribute.KeyValue) {
+	to.Add(ctx, int64(n), metric.WithAttributes(append(labels, k.keyring)...))
 }
 
 func (k *keyringMetrics) requestLabels(m method, result string) []metric.RecordOption {
 	return []metric.RecordOption{metric.WithAttributes(k.keyring,
 		attribute.String("api", m.api()), attribute.String("operation", m.operation()),
-		attribute.String("result", result))}
-}
-
-func (k *keyringMetrics) attemptLabels(key attemptKey, result string) []metric.RecordOption {
-	return []metric.RecordOption{metric.WithAttributes(k.keyring,
-		attribute.String("backend", key.backend), attribute.String("location", key.location),
-		attribute.String("operation", key.operation), attribute.Bool("probe", key.probe),
 		attribute.String("result", result))}
 }
 
@@ -136,18 +117,12 @@ func (k *keyringMetrics) request(ctx context.Context, m method, took time.Durati
 	k.aepStats.request(ctx, m, took, err)
 }
 
-func (k *keyringMetrics) shortWrite(ctx context.Context) {
-	k.shortWrites.Add(ctx, 1, metric.WithAttributes(k.keyring))
-}
-
 // Attempt implements keyring.Observer.
 func (k *keyringMetrics) Attempt(ctx context.Context, backend string, a breaker.Attempt) {
-	key := attemptKey{backend, a.Location, a.Operation, a.Probe}
-	labels := k.attempt[key]
-	if labels == nil || a.Err != nil {
-		labels = k.attemptLabels(key, breaker.Result(a.Err))
-	}
-	k.attempts.Record(ctx, a.Duration.Seconds(), labels...)
+	k.attempts.Record(ctx, a.Duration.Seconds(), metric.WithAttributes(k.keyring,
+		attribute.String("backend", backend), attribute.String("location", a.Location),
+		attribute.String("operation", a.Operation), attribute.Bool("probe", a.Probe),
+		attribute.String("result", breaker.Result(a.Err))))
 	if a.Probe {
 		k.aepStats.probe(ctx, backend, a)
 	}
@@ -155,18 +130,16 @@ func (k *keyringMetrics) Attempt(ctx context.Context, backend string, a breaker.
 
 // Probe implements keyring.Observer.
 func (k *keyringMetrics) Probe(backend, location string, err error) {
-	k.probes.Add(context.Background(), 1, metric.WithAttributes(k.keyring,
-		attribute.String("backend", backend), attribute.String("location", location),
-		attribute.String("result", breaker.Result(err))))
+	k.add(context.Background(), k.probes, 1, attribute.String("backend", backend),
+		attribute.String("location", location), attribute.String("result", breaker.Result(err)))
 }
 
 // SlotLost implements keyring.Observer.
 func (k *keyringMetrics) SlotLost(backend string) {
-	k.slotsLost.Add(context.Background(), 1, metric.WithAttributes(k.keyring, attribute.String("backend", backend)))
+	k.add(context.Background(), k.slotsLost, 1, attribute.String("backend", backend))
 }
 
 // KeysEndangered implements keyring.Observer.
 func (k *keyringMetrics) KeysEndangered(cause keyring.Danger, keks int) {
-	labels := metric.WithAttributes(k.keyring, attribute.String("cause", string(cause)))
-	k.keysEndangered.Add(context.Background(), int64(keks), labels)
+	k.add(context.Background(), k.keysEndangered, keks, attribute.String("cause", string(cause)))
 }

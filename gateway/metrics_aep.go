@@ -30,11 +30,11 @@ type aepLabels struct {
 }
 
 func (m aepMetrics) forKeyring(cfg Keyring, probeAPI string) *aepKeyring {
-	info := cfg.Backends[0].Backend.Info()
-	if _, ok := cfg.Backends[0].Backend.(backends.DirectWriter); !ok {
+	first := cfg.Backends[0]
+	if _, ok := first.Backend.(backends.DirectWriter); !ok {
 		return nil
 	}
-	k := &aepKeyring{aepMetrics: m, backend: cfg.Backends[0].Name, key: info.Key, probeAPI: probeAPI}
+	k := &aepKeyring{aepMetrics: m, backend: first.Name, key: first.Backend.Info().Key, probeAPI: probeAPI}
 	for op := range methods {
 		k.ok[op] = k.labels(op.operation(), op.api(), nil)
 	}
@@ -42,16 +42,14 @@ func (m aepMetrics) forKeyring(cfg Keyring, probeAPI string) *aepKeyring {
 }
 
 func (k *aepKeyring) labels(operation, api string, err error) aepLabels {
-	status := "success"
-	if err != nil {
-		switch e := backends.AsError(err); {
-		case e.Throttled:
-			status = "failure-throttle"
-		case e.Code == "InvalidCiphertextException":
-			status = "failure-corruption"
-		default:
-			status = "failure"
-		}
+	status := "failure"
+	switch {
+	case err == nil:
+		status = "success"
+	case backends.AsError(err).Throttled:
+		status = "failure-throttle"
+	case backends.AsError(err).Code == "InvalidCiphertextException":
+		status = "failure-corruption"
 	}
 	set := metric.WithAttributes(attribute.String("key_arn", k.key), attribute.String("status", status),
 		attribute.String("operation", operation), attribute.String("version", api))

@@ -13,7 +13,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/gateway/internal/keyring"
 	"github.com/kmsgateway/kms-gateway/internal/adminpb"
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
-	"github.com/kmsgateway/kms-gateway/policy"
 )
 
 // gauges are read from the keyrings' reports at each collection.
@@ -64,22 +63,11 @@ func (g *Gateway) observeState(meter metric.Meter) error {
 		o.ObserveFloat64(state.started, started, metric.WithAttributes(version))
 		o.ObserveFloat64(state.reloadRefused, oneIf(g.refusal.Load() != nil))
 		for _, e := range g.endpoints {
-			in, ring := e.active.Load(), attribute.String("keyring", e.listen)
-			state.observe(o, ring, e.report())
-			state.observeTokens(o, ring, in.cfg.Backends)
+			state.observe(o, e)
 		}
 		return nil
 	}, all...)
 	return errors.Join(append(errs, err)...)
-}
-
-func (g *gauges) observeTokens(o metric.Observer, ring attribute.KeyValue, all []policy.Member) {
-	for _, b := range all {
-		if holder, ok := b.Backend.(backends.TokenHolder); ok {
-			labels := metric.WithAttributes(ring, attribute.String("backend", b.Name))
-			o.ObserveFloat64(g.tokenEnding, oneIf(holder.TokenIsEnding()), labels)
-		}
-	}
 }
 
 func oneIf(b bool) float64 {
@@ -89,10 +77,16 @@ func oneIf(b bool) float64 {
 	return 0
 }
 
-func (g *gauges) observe(o metric.Observer, ring attribute.KeyValue, r *adminpb.GetStatusResponse) {
+func (g *gauges) observe(o metric.Observer, e *endpoint) {
 	set := func(gauge metric.Float64ObservableGauge, value float64, labels ...attribute.KeyValue) {
-		o.ObserveFloat64(gauge, value, metric.WithAttributes(append(labels, ring)...))
+		o.ObserveFloat64(gauge, value, metric.WithAttributes(append(labels, attribute.String("keyring", e.listen))...))
 	}
+	for _, b := range e.active.Load().cfg.Backends {
+		if holder, ok := b.Backend.(backends.TokenHolder); ok {
+			set(g.tokenEnding, oneIf(holder.TokenIsEnding()), attribute.String("backend", b.Name))
+		}
+	}
+	r := e.report()
 	set(g.ready, oneIf(r.Error == nil))
 	set(g.locked, oneIf(r.GetLocked()))
 	for _, phase := range keyring.Phases() {

@@ -28,11 +28,11 @@ func (g *Gateway) Reload(ctx context.Context, load func() (Config, error), dryRu
 	case err != nil:
 		g.refusal.Store(keyring.ConfigRefused.With(
 			fmt.Sprintf("the config file is refused, and the former one goes on: %v; mend the file, and reload", err)))
-		g.metrics.reloaded(ctx, err)
+		g.metrics.countReloads(ctx, resultRefused, 1)
 		g.log.Error("reload refused; the old configuration goes on", "error", err)
 	default:
 		g.refusal.Store(nil)
-		g.metrics.reloaded(ctx, nil)
+		g.metrics.countReloads(ctx, resultOK, 1)
 		g.log.Info("reloaded")
 	}
 	return err
@@ -56,8 +56,8 @@ func (g *Gateway) reload(ctx context.Context, load func() (Config, error), dryRu
 	var instances []*instance
 	var prepared []*keyring.Reload
 	for i, e := range g.endpoints {
-		in := g.newInstance(ordered[i], e.active.Load().ring)
-		r, err := in.ring.Prepare(ctx, in.keyringConfig(&cfg))
+		in := g.newInstance(ordered[i])
+		r, err := e.ring.Prepare(ctx, in.keyringConfig(&cfg))
 		if err != nil {
 			return fmt.Errorf("keyring %s: %w", e.listen, err)
 		}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -42,7 +43,7 @@ func (e *endpoint) noteServer(ctx context.Context, begins bool) {
 		return
 	}
 	if startedAfter, asksAll, ok := e.servers.note(caller, socket.ProcessOf(caller.Addr), begins); ok {
-		e.active.Load().ring.ServerSeen(startedAfter, asksAll)
+		e.ring.ServerSeen(startedAfter, asksAll)
 	}
 }
 
@@ -56,18 +57,17 @@ func (s *servers) note(c connection, p socket.Process, begins bool) (startedAfte
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropEnded()
-	if s.connected[c] == nil {
-		s.connected[c] = &p
-	}
+	this := cmp.Or(s.connected[c], &p)
+	s.connected[c] = this
 	// In a pod the peer's process is hidden. A server that reconnects does not begin again, and one
 	// that reloads its config begins while its former connection is still open.
-	if this := s.connected[c]; hidden && begins && len(s.connected) == 1 {
+	if hidden && begins && len(s.connected) == 1 {
 		asksAll = true
 		if s.vacantSince.After(this.StartedAfter) {
 			this.StartedAfter = s.vacantSince
 		}
 	}
-	startedAfter = s.connected[c].StartedAfter
+	startedAfter = this.StartedAfter
 	for _, other := range s.connected {
 		if other.StartedAfter.Before(startedAfter) {
 			startedAfter = other.StartedAfter

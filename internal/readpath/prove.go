@@ -80,9 +80,7 @@ func (r Reader) CheckUnwrap(ctx context.Context) error {
 		return err
 	}
 	// The right to wrap may be all that it lacks.
-	cause := backends.AsError(err)
-	if cause.StillUnwraps || cause.Kind == backends.BadRequest ||
-		(cause.Kind == backends.Denied && !cause.BadCredentials) {
+	if backends.AsError(err).MayStillUnwrap() {
 		return fmt.Errorf("%w: %v", ErrUntold, err) //nolint:errorlint // It must not pass for a refusal.
 	}
 	return err

@@ -94,6 +94,11 @@ type Opened struct {
 // Path is the readers of a keyring, in order of preference.
 type Path []Reader
 
+// Has reports whether some reader has the ID of r.
+func (p Path) Has(r Reader) bool {
+	return slices.ContainsFunc(p, func(other Reader) bool { return other.ID == r.ID })
+}
+
 // Holders returns the readers that may be able to open one of slots.
 func (p Path) Holders(slots []envelope.Slot) Path {
 	return slices.DeleteFunc(slices.Clone(p), func(r Reader) bool { return !slices.ContainsFunc(slots, r.Holds) })

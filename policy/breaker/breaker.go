@@ -3,6 +3,7 @@
 package breaker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,9 +74,7 @@ func New(b backends.Backend, options Options) *Backend {
 // probing ends: nothing would then correct them.
 func (b *Backend) Configure(options Options) {
 	options.Settings = options.WithDefaults()
-	if options.Tracer == nil {
-		options.Tracer = noop.Tracer{}
-	}
+	options.Tracer = cmp.Or[trace.Tracer](options.Tracer, noop.Tracer{})
 	previous := b.options.Swap(&options)
 	if previous == nil || (previous.Probed && !options.Probed) {
 		for _, l := range b.locations {

@@ -156,12 +156,8 @@ func (k *Keyring) awaitOpening(ctx context.Context, s *snapshot, header *envelop
 	case <-o.done:
 		return o.key, o.err
 	case <-ctx.Done():
-		return nil, notOpenedInTime(ctx.Err())
+		return nil, &backends.Error{Err: fmt.Errorf("no backend opened the KEK in time: %w", ctx.Err())}
 	}
-}
-
-func notOpenedInTime(cause error) error {
-	return &backends.Error{Err: fmt.Errorf("no backend opened the KEK in time: %w", cause)}
 }
 
 // joinOpening returns the opening to wait for. If that is a new one, the caller must ask its question.

@@ -18,7 +18,7 @@ func (k *Keyring) keepDirectories() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var keepers sync.WaitGroup
 	if k.disk.state != nil {
-		keepers.Go(func() { (&stateKeeper{Keyring: k, storedRows: ^uint64(0)}).run(ctx) })
+		keepers.Go(func() { (&stateKeeper{Keyring: k}).run(ctx) })
 	}
 	if k.disk.keys != nil {
 		keepers.Go(func() { k.keepKeys(ctx) })
@@ -143,7 +143,7 @@ func (s *stateKeeper) takeRecord() (record store.Keyring, own *kek, done chan st
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	record, own = s.record, s.own
-	record.Own, record.Notes = nil, nil
+	record.Own, record.Notes = nil, map[string][]byte{}
 	if s.revoked && len(record.Locks) == 0 {
 		// No lock records that revocation, so a restart must not find the KEK.
 		own = nil
@@ -154,7 +154,6 @@ func (s *stateKeeper) takeRecord() (record store.Keyring, own *kek, done chan st
 			Reserved: own.messages.nextReservation(), Writers: own.writers, Period: own.period,
 		}
 	}
-	record.Notes = map[string][]byte{}
 	for _, m := range s.members {
 		if taker, ok := m.Backend.(backends.NoteTaker); ok {
 			record.Notes[m.id()] = taker.Notes()

@@ -63,10 +63,8 @@ type lineup struct {
 func newLineup(cfg Config, previous []member) lineup {
 	l := lineup{Config: cfg.withDefaults()}
 	for _, m := range cfg.Members {
-		i := slices.IndexFunc(previous, func(p member) bool {
-			_, listedTwice := l.memberOf(p.backend)
-			return p.Backend == m.Backend && !listedTwice
-		})
+		// A backend that is listed twice is kept once.
+		i := slices.IndexFunc(previous, func(p member) bool { return p.Backend == m.Backend && !l.uses(p.backend) })
 		if i >= 0 {
 			l.members = append(l.members, member{m, previous[i].backend})
 		} else {
@@ -84,12 +82,19 @@ func (l lineup) memberOf(b *backend) (member, bool) {
 	return l.members[i], true
 }
 
+func (l lineup) uses(b *backend) bool {
+	return slices.ContainsFunc(l.members, func(m member) bool { return m.backend == b })
+}
+
+// those returns the members that match.
+func (l lineup) those(match func(member) bool) []member {
+	return slices.DeleteFunc(slices.Clone(l.members), func(m member) bool { return !match(m) })
+}
+
 // writerIDs identifies the settings of the writing backends.
 func (l lineup) writerIDs() (ids []string) {
-	for _, m := range l.members {
-		if m.writes() {
-			ids = append(ids, m.id())
-		}
+	for _, m := range l.those(member.writes) {
+		ids = append(ids, m.id())
 	}
 	slices.Sort(ids)
 	return ids

@@ -223,10 +223,10 @@ func (k *Keyring) checkReaders(ctx context.Context) {
 	for pause.For(ctx, minProbeGap) {
 		s := k.snapshot.Load()
 		unsettled := func(m member) bool { return m.DecryptOnly && !m.Retired && !settled[m.backend] }
-		for m, t := range s.tryAll(ctx, unsettled, nil) {
-			settled[m.backend] = t.err == nil || errors.Is(t.err, readpath.ErrUntold)
-			if settled[m.backend] || policy.IsRefusal(t.err) {
-				m.backend.unwrapAnswer.Store(&t.err)
+		for _, t := range tryAll(ctx, s.those(unsettled), nil) {
+			settled[t.backend] = t.err == nil || errors.Is(t.err, readpath.ErrUntold)
+			if settled[t.backend] || policy.IsRefusal(t.err) {
+				t.backend.unwrapAnswer.Store(&t.err)
 			}
 		}
 		if !slices.ContainsFunc(s.members, unsettled) {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"maps"
 	"slices"
 	"sync"
 
@@ -35,11 +33,8 @@ func (k *Keyring) Prepare(ctx context.Context, cfg Config) (*Reload, error) {
 	}
 	running := k.snapshot.Load()
 	next := newLineup(cfg, running.members)
-	isNew := func(m member) bool {
-		_, kept := running.memberOf(m.backend)
-		return !kept
-	}
-	k.configureCalls(lineup{next.Config, slices.DeleteFunc(slices.Clone(next.members), not(isNew))})
+	isNew := func(m member) bool { return !running.uses(m.backend) }
+	k.configureCalls(lineup{next.Config, next.those(isNew)})
 	k.mu.Lock()
 	// The way back is always open, unless it strands data.
 	wasInForce := slices.Contains(k.record.Configs, cfg.Hash)
@@ -52,12 +47,12 @@ func (k *Keyring) Prepare(ctx context.Context, cfg Config) (*Reload, error) {
 		former, kept := running.memberOf(m.backend)
 		return !m.Retired && (!kept || (m.writes() && !former.writes()))
 	}
-	trials := next.tryAll(ctx, untried, func(string) []byte { return readpath.ProbeText() })
+	trials := tryAll(ctx, next.those(untried), func(string) []byte { return readpath.ProbeText() })
 	if !wasInForce {
-		for m, trial := range trials {
-			if isNew(m) && policy.IsRefusal(trial.err) {
+		for _, t := range trials {
+			if isNew(t.member) && policy.IsRefusal(t.err) {
 				return nil, fmt.Errorf("backend %s (%s) is refused: %w; mend its settings or its rights, "+
-					"or make it retired if nothing needs it", m.Name, m.keyLabel(), trial.err)
+					"or make it retired if nothing needs it", t.Name, t.keyLabel(), t.err)
 			}
 		}
 		if err := checkExitIsChosen(running.lineup, next); err != nil {
@@ -69,30 +64,27 @@ func (k *Keyring) Prepare(ctx context.Context, cfg Config) (*Reload, error) {
 	}
 	running = k.snapshot.Load()
 	if running.phase.writes() {
-		if err := checkServes(running, next, maps.Collect(byBackend(trials))); err != nil {
+		if err := checkServes(running, next, trials); err != nil {
 			return nil, fmt.Errorf("it cannot serve, and the running keyring can: %w", err)
 		}
 	}
 	return &Reload{k, next}, nil
 }
 
-func not(match func(member) bool) func(member) bool { return func(m member) bool { return !match(m) } }
-
 // trial is the result of one question to a backend. slot is set after a good round trip.
 type trial struct {
+	member
 	slot envelope.Slot
 	err  error
 }
 
-// tryAll asks the members that match, side by side. A writer makes a round trip with
+// tryAll asks members side by side. A writer makes a round trip with
 // what plaintext returns for its type, and any other shows that it may unwrap.
-func (l lineup) tryAll(
-	ctx context.Context, match func(member) bool, plaintext func(backendType string) []byte,
-) iter.Seq2[member, trial] {
-	members := slices.DeleteFunc(slices.Clone(l.members), not(match))
+func tryAll(ctx context.Context, members []member, plaintext func(backendType string) []byte) []trial {
 	trials := make([]trial, len(members))
 	var calls sync.WaitGroup
 	for i, m := range members {
+		trials[i].member = m
 		calls.Go(func() {
 			if !m.writes() {
 				trials[i].err = m.reader().CheckUnwrap(ctx)
@@ -103,28 +95,15 @@ func (l lineup) tryAll(
 		})
 	}
 	calls.Wait()
-	return func(yield func(member, trial) bool) {
-		for i, m := range members {
-			if !yield(m, trials[i]) {
-				return
-			}
-		}
-	}
-}
-
-func byBackend(trials iter.Seq2[member, trial]) iter.Seq2[*backend, trial] {
-	return func(yield func(*backend, trial) bool) {
-		trials(func(m member, t trial) bool { return yield(m.backend, t) })
-	}
+	return trials
 }
 
 // checkExitIsChosen keeps the default from making a standby the backend that ends the process.
 func checkExitIsChosen(running, next lineup) error {
-	writers := slices.DeleteFunc(slices.Clone(next.members), not(member.probed))
+	writers := next.those(member.probed)
 	for _, m := range writers {
 		wasFailover := slices.ContainsFunc(running.members, func(former member) bool {
-			_, kept := running.memberOf(m.backend)
-			same := former.backend == m.backend || (!kept && former.Name == m.Name)
+			same := former.backend == m.backend || (!running.uses(m.backend) && former.Name == m.Name)
 			return same && former.OnAccessDenied == policy.Failover
 		})
 		if wasFailover && m.Defaulted && m.OnAccessDenied == policy.Exit && len(writers) > 1 {
@@ -137,17 +116,17 @@ func checkExitIsChosen(running, next lineup) error {
 }
 
 // checkServes fails unless next could write: under the present KEK, or under one that it can make now.
-func checkServes(running *snapshot, next lineup, trials map[*backend]trial) error {
+func checkServes(running *snapshot, next lineup, trials []trial) error {
 	var slots map[*backend]int
 	if running.key != nil && !next.direct() {
 		slots = next.assignSlots(running.own.header)
 	}
 	holding, working := map[keyIdentity]bool{}, map[keyIdentity]bool{}
 	var failures []error
-	for _, m := range slices.DeleteFunc(slices.Clone(next.members), not(member.probed)) {
+	for _, m := range next.those(member.probed) {
 		key, err := m.backend.key(), cmp.Or(m.health().Refusal, m.health().Err)
-		if trial, tried := trials[m.backend]; tried {
-			key, err = identityOf(trial.slot), trial.err
+		if i := slices.IndexFunc(trials, func(t trial) bool { return t.backend == m.backend }); i >= 0 {
+			key, err = identityOf(trials[i].slot), trials[i].err
 		}
 		if index, holds := slots[m.backend]; holds && !policy.IsRefusal(err) {
 			holding[identityOf(running.own.header.Slots[index])] = true
@@ -173,7 +152,7 @@ func (r *Reload) Commit() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, m := range k.members {
-		if _, kept := r.next.memberOf(m.backend); !kept && m.backend.stopProbes != nil {
+		if !r.next.uses(m.backend) && m.backend.stopProbes != nil {
 			m.backend.stopProbes()
 		}
 	}
@@ -190,8 +169,7 @@ func (r *Reload) Commit() {
 	live := k.paths().live
 	for e := range k.all() {
 		// A backend that stays may be only a namesake of the one that opened it.
-		hasOpened := func(r readpath.Reader) bool { return e.group.openers[r.ID] }
-		if !e.row.Load().RefusedSince.IsZero() || !slices.ContainsFunc(live, hasOpened) {
+		if !e.row.Load().RefusedSince.IsZero() || !e.group.wasOpenedBy(live) {
 			k.tell(e, table.Event{Kind: table.Doubted})
 		}
 	}

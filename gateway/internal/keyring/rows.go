@@ -92,6 +92,10 @@ type group struct {
 	openers map[string]bool
 }
 
+func (g *group) wasOpenedBy(p readpath.Path) bool {
+	return slices.ContainsFunc(p, func(r readpath.Reader) bool { return g.openers[r.ID] })
+}
+
 // holders returns the readers among p that may open g's rows.
 func (g *group) holders(p paths) (live, retired readpath.Path) {
 	if !g.specimens {
@@ -154,8 +158,6 @@ func (t *rows) count(row *table.Row, by int) {
 	}
 }
 
-// The methods below need k.mu.
-
 // rowOf returns the row of a header or a specimen. That of one which is not known is empty.
 func (k *Keyring) rowOf(id string) table.Row {
 	if e := k.index.find(id); e != nil {
@@ -163,6 +165,8 @@ func (k *Keyring) rowOf(id string) table.Row {
 	}
 	return table.Row{}
 }
+
+// The methods below need k.mu.
 
 // add puts e in the table as row, unless its id is known. It returns the table's entry.
 func (k *Keyring) add(e *entry, row table.Row, slots []envelope.Slot) *entry {

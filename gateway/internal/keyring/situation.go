@@ -94,6 +94,8 @@ func (w writer) failing() bool { return w.health.Err != nil }
 
 func (w writer) locking() bool { return w.onDenied != policy.Failover && !w.escrow }
 
+func (w writer) readsSlot() bool { return w.slot != nil && !w.escrow }
+
 // keyChanged reports whether w now wraps with another key than its slot has.
 func (w writer) keyChanged() bool { return w.key != (keyIdentity{}) && w.key != w.slot.key }
 
@@ -113,20 +115,10 @@ func (s situation) lockedBy() (writer, bool) {
 // revoked reports whether the current KEK must leave memory: the keyring is
 // locked, or each backend that holds a slot refuses.
 func (s situation) revoked() bool {
-	if _, locked := s.lockedBy(); locked {
-		return true
-	}
-	refusing := false
-	for _, w := range s.writers {
-		if w.slot == nil || w.escrow {
-			continue
-		}
-		if w.health.Refusal == nil {
-			return false
-		}
-		refusing = true
-	}
-	return refusing
+	_, locked := s.lockedBy()
+	holders := s.count(writer.readsSlot)
+	refusing := s.count(func(w writer) bool { return w.readsSlot() && w.health.Refusal != nil })
+	return locked || (holders > 0 && refusing == holders)
 }
 
 // verdictsAreIn reports whether each writer has had a probe, and none is under suspicion.
@@ -176,7 +168,7 @@ func (s situation) waitUntil(w writer, asked time.Time) time.Time {
 func (s situation) protection() int {
 	keys := map[keyIdentity]bool{}
 	for _, w := range s.writers {
-		if w.slot != nil && !w.escrow && !w.slotIsDead() && !s.refusalStands(w) {
+		if w.readsSlot() && !w.slotIsDead() && !s.refusalStands(w) {
 			keys[w.slot.key] = true
 		}
 	}

@@ -3,6 +3,7 @@ package keyring
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/backends"
@@ -96,11 +97,8 @@ func (s *snapshot) explain(summary string) error {
 		}
 	}
 	explained := &backends.Error{Err: errors.New(strings.Join(parts, "; "))}
-	for _, kind := range kinds {
-		explained.Kind = kind
-		if kind == backends.Outage {
-			break
-		}
+	if len(kinds) > 0 && !slices.Contains(kinds, backends.Outage) {
+		explained.Kind = kinds[len(kinds)-1]
 	}
 	return explained
 }

@@ -52,18 +52,14 @@ func (k *Keyring) atRisk(next lineup) (risks []risk) {
 func (g *group) staysOpen(before, after paths) bool {
 	formerLive, formerRetired := g.holders(before)
 	live, retired := g.holders(after)
-	remaining := slices.Concat(live, retired)
-	leaving := slices.DeleteFunc(slices.Concat(formerLive, formerRetired), func(former readpath.Reader) bool {
-		return slices.ContainsFunc(remaining, func(r readpath.Reader) bool { return r.ID == former.ID })
-	})
-	hasOpened := func(r readpath.Reader) bool { return g.openers[r.ID] }
-	if len(leaving) == 0 || slices.ContainsFunc(remaining, hasOpened) {
+	former, remaining := slices.Concat(formerLive, formerRetired), slices.Concat(live, retired)
+	leaving := slices.DeleteFunc(slices.Clone(former), remaining.Has)
+	if len(leaving) == 0 || g.wasOpenedBy(remaining) {
 		return true
 	}
 	// A retired backend is taken at its word, unless it may be only a namesake of one that leaves.
 	return slices.ContainsFunc(retired, func(r readpath.Reader) bool {
-		isSame := func(former readpath.Reader) bool { return former.ID == r.ID }
-		replacesOne := !slices.ContainsFunc(slices.Concat(formerLive, formerRetired), isSame)
+		replacesOne := !former.Has(r)
 		hasOwnSlot := slices.ContainsFunc(g.slots, func(slot envelope.Slot) bool {
 			return r.Holds(slot) && len(leaving.Holders([]envelope.Slot{slot})) == 0
 		})

@@ -114,16 +114,16 @@ func (l lineup) wrapAnew(
 	openers = map[string]bool{}
 	var slots []envelope.Slot
 	var failures []error
-	for m, trial := range l.tryAll(ctx, member.writes, kek.Payload) {
+	for _, t := range tryAll(ctx, l.those(member.writes), kek.Payload) {
 		switch {
-		case trial.err == nil && m.backend.escrow:
-			slots = append(slots, trial.slot)
-		case trial.err == nil:
-			slots, openers[m.id()] = append(slots, trial.slot), true
-		case slices.ContainsFunc(disowned.Slots, m.reader().Holds):
-			return nil, nil, fmt.Errorf("backend %s: %w", m.Name, trial.err)
+		case t.err == nil && t.backend.escrow:
+			slots = append(slots, t.slot)
+		case t.err == nil:
+			slots, openers[t.id()] = append(slots, t.slot), true
+		case slices.ContainsFunc(disowned.Slots, t.reader().Holds):
+			return nil, nil, fmt.Errorf("backend %s: %w", t.Name, t.err)
 		default:
-			failures = append(failures, fmt.Errorf("backend %s: %w", m.Name, trial.err))
+			failures = append(failures, fmt.Errorf("backend %s: %w", t.Name, t.err))
 		}
 	}
 	if len(openers) == 0 {

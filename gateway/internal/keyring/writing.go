@@ -123,7 +123,7 @@ func (k *Keyring) openOwnFromKeyCache() {
 	if k.own == nil || k.own.proven || k.revoked || !k.facts.verdictsAreIn() {
 		return
 	}
-	mayOpenIt := func(w writer) bool { return w.slot != nil && !w.escrow && !w.failing() }
+	mayOpenIt := func(w writer) bool { return w.readsSlot() && !w.failing() }
 	if k.facts.count(mayOpenIt) == 0 && slices.Equal(k.own.writers, k.writerIDs()) {
 		k.fallBack(k.index.find(k.own.id))
 		k.own.proven = k.rowOf(k.own.id).Secret != nil
@@ -152,10 +152,8 @@ func (k *Keyring) observe(now time.Time) {
 	if k.draft != nil {
 		k.facts.draftBegan = k.draft.began
 	}
-	for _, m := range k.members {
-		if m.writes() {
-			k.facts.writers = append(k.facts.writers, k.describe(m))
-		}
+	for _, m := range k.those(member.writes) {
+		k.facts.writers = append(k.facts.writers, k.describe(m))
 	}
 }
 
@@ -202,11 +200,9 @@ func (k *Keyring) discardDraft() {
 // installDraft reports whether it could. If not, the draft stays, and the next probe brings another try.
 func (k *Keyring) installDraft(now time.Time) bool {
 	var slots []envelope.Slot
-	var makers []member
-	for _, m := range k.members {
-		if m.writes() && k.draft.hasSlotOf(m.backend) {
-			slots, makers = append(slots, k.draft.slots[m.backend]), append(makers, m)
-		}
+	makers := k.those(func(m member) bool { return m.writes() && k.draft.hasSlotOf(m.backend) })
+	for _, m := range makers {
+		slots = append(slots, k.draft.slots[m.backend])
 	}
 	losses, period := k.losses(), k.periodFor(now, slots)
 	key, err := k.draft.secret.Bind(period.KeyID(k.Generation, losses, slots), slots)

@@ -6,6 +6,7 @@
 package store
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -50,12 +51,12 @@ func (f *folder) isClaimed() bool {
 	return err == nil && os.SameFile(ours, present)
 }
 
-// claim makes the folder if need be, and takes it for this process.
-func (f *folder) claim() error {
+// Claim makes the folder if need be, and takes it for this process.
+func (f *folder) Claim() error {
 	if f.isClaimed() {
 		return nil
 	}
-	f.release()
+	f.Release()
 	if err := os.MkdirAll(f.root, 0o700); err != nil {
 		return err
 	}
@@ -82,7 +83,8 @@ func (f *folder) claim() error {
 	return nil
 }
 
-func (f *folder) release() {
+// Release lets another process have the folder. Its files stay in it.
+func (f *folder) Release() {
 	if f.claimed != nil {
 		_ = f.claimed.Close() // Nothing was written through it.
 		f.claimed = nil
@@ -127,7 +129,7 @@ func statOf(info fs.FileInfo) *syscall.Stat_t {
 
 // write replaces a file as a whole, or not at all.
 func (f *folder) write(name string, fill func(io.Writer) error) error {
-	if err := f.claim(); err != nil {
+	if err := f.Claim(); err != nil {
 		return err
 	}
 	// The next claim removes what a crash leaves here.
@@ -139,15 +141,11 @@ func (f *folder) write(name string, fill func(io.Writer) error) error {
 
 // checkWritable proves that a file can be made and filled.
 func (f *folder) checkWritable() error {
-	if err := f.claim(); err != nil {
+	if err := f.Claim(); err != nil {
 		return err
 	}
-	path := filepath.Join(f.path, ".trial")
-	err := os.WriteFile(path, []byte("trial"), 0o600)
-	if removal := f.remove(".trial"); err == nil {
-		return removal
-	}
-	return err
+	err := os.WriteFile(filepath.Join(f.path, ".trial"), []byte("trial"), 0o600)
+	return cmp.Or(err, f.remove(".trial"))
 }
 
 func (f *folder) remove(name string) error {

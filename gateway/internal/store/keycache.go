@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
@@ -122,7 +121,7 @@ func (c *KeyCache) Put(key CachedKey) {
 		Header: []byte(key.Header), KEK: key.Secret[:],
 	}
 	if err == nil {
-		err = writeRecords(&c.folder, keyFile(key.Header), slices.Values([]keyRecord{record}))
+		err = writeRecords(&c.folder, keyFile(key.Header), record)
 	}
 	c.problem = err
 }
@@ -166,8 +165,8 @@ func (c *KeyCache) Repair(id string) (refill bool) {
 	return c.problem == nil
 }
 
-// Release lets another process have the folder. The KEKs stay in it.
+// Release also stops Put, until the folder is read again.
 func (c *KeyCache) Release() {
-	c.release()
+	c.folder.Release()
 	c.problem = errNotLoaded
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"iter"
 	"path/filepath"
 )
 
@@ -32,10 +31,10 @@ type line[T any] struct {
 
 func checksum(text []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(text)) }
 
-func writeRecords[T any](f *folder, name string, records iter.Seq[T]) error {
+func writeRecords[T any](f *folder, name string, records ...T) error {
 	return f.write(name, func(file io.Writer) error {
 		w := bufio.NewWriter(file)
-		for record := range records {
+		for _, record := range records {
 			text, err := json.Marshal(line[T]{version, record})
 			if err != nil {
 				return err

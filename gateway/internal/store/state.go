@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -135,17 +134,8 @@ type headerRecord struct {
 	Known
 }
 
-// ErrCloned comes with a Keyring that was written elsewhere.
-var ErrCloned = errors.New("was copied from another node or directory, so this node makes a KEK of its own")
-
 // NewState returns the state of the keyring on socket. It touches no file.
 func NewState(root, socket string) *State { return &State{newFolder(root, socket)} }
-
-// Claim makes the keyring's folder and takes it for this process.
-func (s *State) Claim() error { return s.claim() }
-
-// Release undoes Claim.
-func (s *State) Release() { s.release() }
 
 // Check says why the folder cannot be written, or that a file of it is gone.
 func (s *State) Check() error {
@@ -179,17 +169,18 @@ func (s *State) ReadKeyring() (Keyring, error) {
 	case records[0].Place != s.place():
 		fresh := NewKeyring()
 		fresh.Locks, fresh.Needed = records[0].Locks, records[0].Needed
-		return fresh, fmt.Errorf("%s %w", s.path, ErrCloned)
+		return fresh, fmt.Errorf("%s was copied from another node or directory, so this node makes a KEK of its own",
+			s.path)
 	}
 	return records[0].Keyring, nil
 }
 
 // WriteKeyring stores k.
 func (s *State) WriteKeyring(k Keyring) error {
-	if err := s.claim(); err != nil {
+	if err := s.Claim(); err != nil {
 		return err
 	}
-	return writeRecords(&s.folder, keyringFile, slices.Values([]placedKeyring{{k, s.place()}}))
+	return writeRecords(&s.folder, keyringFile, placedKeyring{k, s.place()})
 }
 
 // RemoveKeyring is for when a record must not stand and cannot be replaced, as
@@ -218,16 +209,12 @@ func (s *State) ReadKnown() (known []Known, err error) {
 
 // WriteKnown stores rows, the most recently used first.
 func (s *State) WriteKnown(known []Known) error {
-	return writeRecords(&s.folder, headersFile, func(yield func(headerRecord) bool) {
-		if !yield(headerRecord{Count: countHeaders(known)}) {
-			return
-		}
-		for _, row := range known {
-			if !yield(headerRecord{Known: row}) {
-				return
-			}
-		}
-	})
+	records := make([]headerRecord, 1+len(known))
+	records[0].Count = countHeaders(known)
+	for i, row := range known {
+		records[1+i].Known = row
+	}
+	return writeRecords(&s.folder, headersFile, records...)
 }
 
 func isHeader(raw []byte) bool {
@@ -263,12 +250,12 @@ func (s *State) ReadRescues() (rescues []Known, damage error) {
 
 // WriteRescue stores a row that has a Rescue.
 func (s *State) WriteRescue(row Known) error {
-	return writeRecords(&s.folder, rescuePrefix+keyFile(string(row.Header)), slices.Values([]Known{row}))
+	return writeRecords(&s.folder, rescuePrefix+keyFile(string(row.Header)), row)
 }
 
 // RemoveRescue undoes WriteRescue.
 func (s *State) RemoveRescue(header string) error {
-	if err := s.claim(); err != nil {
+	if err := s.Claim(); err != nil {
 		return err
 	}
 	return s.remove(rescuePrefix + keyFile(header))

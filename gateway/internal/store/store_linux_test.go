@@ -134,7 +134,7 @@ func TestWhichCachedKeysAreLoaded(t *testing.T) {
 			records, err := readRecords[keyRecord](&keys.folder, keyFile(key.Header))
 			must(t, err)
 			tc.change(&records[0])
-			must(t, writeRecords(&keys.folder, keyFile(key.Header), slices.Values(records)))
+			must(t, writeRecords(&keys.folder, keyFile(key.Header), records...))
 
 			got, _ := keys.Load("id")
 			files, err := os.ReadDir(keys.path)
