@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// MaxPlaintext is the most that is wrapped, in bytes.
+const MaxPlaintext = 4096
+
 // Backend wraps and unwraps small secrets under one configured key.
 //
 // Methods are safe for concurrent use, return promptly once their context is
@@ -21,7 +24,7 @@ type Backend interface {
 	// was wrapped under key. It goes by the name: version and fingerprint may
 	// differ from the present ones.
 	Holds(key Key) bool
-	// Wrap encrypts 1 to 4096 bytes under the current version of the key.
+	// Wrap encrypts 1 to MaxPlaintext bytes under the current version of the key.
 	Wrap(ctx context.Context, plaintext []byte) (Wrapped, error)
 	// Unwrap reverses Wrap. Its input is untrusted: it must never choose an
 	// endpoint, an account or a key that the configuration does not cover.

@@ -96,12 +96,6 @@ func (e *Error) MayStillUnwrap() bool {
 	return e.StillUnwraps || e.Kind == BadRequest || (e.Kind == Denied && !e.BadCredentials)
 }
 
-// OfMissingKey sets Missing, and returns e.
-func (e *Error) OfMissingKey() *Error {
-	e.Missing = true
-	return e
-}
-
 // Reason says why a key fails in a word that programs may rely on, whatever the vendor. The list is fixed.
 func (e *Error) Reason() string {
 	switch {

@@ -24,15 +24,13 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 )
 
-// The largest inputs that KMS accepts.
-const (
-	maxPlaintext = 4096
-	maxBlob      = 6144
-)
+// maxBlob is the largest ciphertext that KMS accepts.
+const maxBlob = 6144
 
 // backend is the key in one region.
 type backend struct {
@@ -56,16 +54,11 @@ type backend struct {
 // New checks cfg and returns its backend. It makes no call: region and
 // credentials are found on first use, and sought again until they are there.
 func New(cfg Config) (backends.Backend, error) {
-	return newIn(surroundings{now: time.Now, adjustTransport: func(*http.Transport) {}}, cfg)
+	return newIn(time.Now, func(*http.Transport) {}, cfg)
 }
 
-// surroundings are the clock and the network, which tests replace.
-type surroundings struct {
-	now             func() time.Time
-	adjustTransport func(*http.Transport)
-}
-
-func newIn(around surroundings, cfg Config) (backends.Backend, error) {
+// newIn takes the clock and the network, which tests replace.
+func newIn(now func() time.Time, adjustTransport func(*http.Transport), cfg Config) (backends.Backend, error) {
 	key, err := parseKey(cfg.Key)
 	if err != nil {
 		return nil, err
@@ -95,11 +88,11 @@ func newIn(around surroundings, cfg Config) (backends.Backend, error) {
 			b.key = key.in(region)
 		}
 		if key.alias() {
-			b.alias = &aliasHistory{now: around.now}
+			b.alias = &aliasHistory{now: now}
 		}
 		source := identitySource{
 			key: b.key.String(), region: region, assumeRole: cfg.AssumeRole, allowed: allowed,
-			adjustTransport: around.adjustTransport,
+			adjustTransport: adjustTransport,
 		}
 		b.identities = session.New(session.Source[*identity]{
 			Origin:  "the source of credentials and region (by default the metadata service)",
@@ -155,9 +148,9 @@ func (b *backend) pin(name string) (string, bool) {
 }
 
 func (b *backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, error) {
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
-		problem := fmt.Sprintf("AWS KMS encrypts 1 to %d bytes, not %d", maxPlaintext, len(plaintext))
-		return backends.Wrapped{}, badRequest(problem, "")
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
+		problem := fmt.Sprintf("AWS KMS encrypts 1 to %d bytes, not %d", backends.MaxPlaintext, len(plaintext))
+		return backends.Wrapped{}, fail.BadRequest(problem, "")
 	}
 	used, blob, err := b.encrypt(ctx, b.key.String(), plaintext)
 	if err != nil {
@@ -191,11 +184,11 @@ func (b *backend) encrypt(ctx context.Context, keyID string, plaintext []byte) (
 func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backends.Unwrapped, error) {
 	keyID, ok := b.pin(wrapped.Key.Name)
 	if !ok {
-		return backends.Unwrapped{}, badRequest("the data is under another key than "+b.cfg.Key,
+		return backends.Unwrapped{}, fail.BadRequest("the data is under another key than "+b.cfg.Key,
 			"add its key as a decryptOnly backend")
 	}
 	if wrapped.Key.Context != b.contextHash {
-		return backends.Unwrapped{}, badRequest("the data was written under another encryption context",
+		return backends.Unwrapped{}, fail.BadRequest("the data was written under another encryption context",
 			"add the key with its former context as a decryptOnly backend")
 	}
 	out, err := b.decrypt(ctx, &keyID, wrapped.Ciphertext)
@@ -240,7 +233,7 @@ func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]b
 func (b *backend) UnwrapAny(ctx context.Context, stored backends.Stored) (_ []byte, key string, _ error) {
 	blob, prefixed := bytes.CutPrefix(stored.Ciphertext, []byte("1"))
 	if !prefixed && !stored.V1 {
-		return nil, "", badRequest("the ciphertext is in neither the envelope nor the direct format",
+		return nil, "", fail.BadRequest("the ciphertext is in neither the envelope nor the direct format",
 			"check that this socket belongs to the provider that wrote it")
 	}
 	out, err := b.decrypt(ctx, nil, blob)
@@ -263,7 +256,8 @@ type decrypted struct {
 func (b *backend) decrypt(ctx context.Context, keyID *string, blob []byte) (decrypted, error) {
 	var result decrypted
 	if len(blob) == 0 || len(blob) > maxBlob {
-		return result, badRequest(fmt.Sprintf("an AWS ciphertext has 1 to %d bytes, not %d", maxBlob, len(blob)), "")
+		problem := fmt.Sprintf("an AWS ciphertext has 1 to %d bytes, not %d", maxBlob, len(blob))
+		return result, fail.BadRequest(problem, "")
 	}
 	input := &kms.DecryptInput{KeyId: keyID, CiphertextBlob: blob, EncryptionContext: b.cfg.EncryptionContext}
 	key := cmp.Or(aws.ToString(keyID), "the ciphertext's key")
@@ -322,8 +316,4 @@ func (b *backend) Close() error {
 func noteRequest(ctx context.Context, metadata middleware.Metadata) {
 	id, _ := awsmiddleware.GetRequestIDMetadata(metadata)
 	requestid.Note(ctx, id)
-}
-
-func badRequest(cause, cure string) error {
-	return &backends.Error{Kind: backends.BadRequest, Err: errors.New(cause), Cure: cure}
 }

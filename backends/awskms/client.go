@@ -12,6 +12,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // maxConnections is both the most connections to one KMS endpoint and the
@@ -34,24 +35,24 @@ func newClient(sdk aws.Config, to route, sourceARN string) *client {
 	if !ok {
 		base = awshttp.NewBuildableClient()
 	}
-	transport := base.GetTransport()
-	transport.DisableKeepAlives = false
-	transport.MaxConnsPerHost = maxConnections
-	transport.MaxIdleConnsPerHost = maxConnections
-	transport.MaxIdleConns = maxConnections
+	through := base.GetTransport()
+	through.DisableKeepAlives = false
+	through.MaxConnsPerHost = maxConnections
+	through.MaxIdleConnsPerHost = maxConnections
+	through.MaxIdleConns = maxConnections
 	// A dead HTTP/2 connection would take every retry with it.
-	transport.Protocols = new(http.Protocols)
-	transport.Protocols.SetHTTP1(true)
-	transport.ForceAttemptHTTP2, transport.TLSNextProto = false, nil
-	if transport.TLSClientConfig != nil {
-		transport.TLSClientConfig.NextProtos = nil
+	through.Protocols = new(http.Protocols)
+	through.Protocols.SetHTTP1(true)
+	through.ForceAttemptHTTP2, through.TLSNextProto = false, nil
+	if through.TLSClientConfig != nil {
+		through.TLSClientConfig.NextProtos = nil
 	}
 
 	sdk.APIOptions, sdk.RetryMaxAttempts = nil, 0
-	c := &client{transport: transport}
+	c := &client{transport: through}
 	c.kms = kms.NewFromConfig(sdk, func(o *kms.Options) {
 		o.Retryer = aws.NopRetryer{}
-		o.HTTPClient = bufferedClient{&http.Client{Transport: transport, CheckRedirect: noRedirect}}
+		o.HTTPClient = bufferedClient{&http.Client{Transport: through, CheckRedirect: transport.NoRedirect}}
 		to.apply(o)
 		c.warning = cleartext.Warning(aws.ToString(o.BaseEndpoint))
 		if source, err := arn.Parse(sourceARN); err == nil {
@@ -79,8 +80,6 @@ func (c bufferedClient) Do(req *http.Request) (*http.Response, error) {
 	}
 	return c.client.Do(req) //nolint:gosec // The SDK built the URL from the configuration.
 }
-
-func noRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 // noKeepAlive suits the throwaway clients that acquire credentials. An open
 // connection would also keep bypassing a kube2iam rule that was added later.

@@ -1,6 +1,7 @@
 package awskms
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // Config selects a key and the identity that uses it. Only Key is required.
@@ -50,7 +52,7 @@ func (c *Config) check(key keyRef) error {
 		}
 	}
 	if c.SourceARN != "" {
-		if _, err := arn.Parse(c.SourceARN); err != nil || !isPrintable(c.SourceARN) {
+		if _, err := arn.Parse(c.SourceARN); err != nil || !transport.IsWord(c.SourceARN) {
 			return fmt.Errorf("the source ARN, %q, must be an ARN such as "+
 				"arn:aws:eks:us-east-1:111122223333:cluster/NAME", c.SourceARN)
 		}
@@ -85,12 +87,7 @@ func (c *Config) checkReplicas(key keyRef) error {
 }
 
 // homeRegion is empty if the region is left to the SDK's chain.
-func (c *Config) homeRegion(key keyRef) string {
-	if c.Region != "" {
-		return c.Region
-	}
-	return key.region
-}
+func (c *Config) homeRegion(key keyRef) string { return cmp.Or(c.Region, key.region) }
 
 func (c *Config) contextHash() string {
 	if len(c.EncryptionContext) == 0 {
@@ -116,10 +113,6 @@ func checkEndpoint(endpoint string) error {
 
 func isRegion(s string) bool {
 	return s != "" && strings.Trim(s, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
-}
-
-func isPrintable(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
 // Legacy is true unless the file says otherwise, since the direct format is AWS's.

@@ -9,5 +9,5 @@ import (
 
 // NewIn is New with another clock, and a say in the transport of every client.
 func NewIn(now func() time.Time, adjustTransport func(*http.Transport), cfg Config) (backends.Backend, error) {
-	return newIn(surroundings{now, adjustTransport}, cfg)
+	return newIn(now, adjustTransport, cfg)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // sourceTimeout bounds one request to a credential source. The SDK sets no
@@ -72,19 +74,15 @@ func (s identitySource) ambient(ctx context.Context) (*identity, error) {
 		var out *imds.GetRegionOutput
 		out, err = imds.NewFromConfig(sdk).GetRegion(ctx, nil)
 		if err != nil {
-			return nil, &backends.Error{
-				Action: "ask the metadata service for the region", Err: err,
-				Cure: "set the region, or name the key by its ARN",
-			}
+			return nil, fail.During("ask the metadata service for the region", err,
+				"set the region, or name the key by its ARN")
 		}
 		// Credential providers that call STS take their region while loading.
 		sdk, err = s.load(ctx, out.Region, &role)
 	}
 	if err != nil {
-		return nil, &backends.Error{
-			Action: "load the AWS configuration", Err: err,
-			Cure: "check the AWS_* variables and the shared config files",
-		}
+		return nil, fail.During("load the AWS configuration", err,
+			"check the AWS_* variables and the shared config files")
 	}
 	id := &identity{sdk: sdk}
 	creds, err := sdk.Credentials.Retrieve(ctx)
@@ -223,11 +221,7 @@ func refuseNullReply(stack *middleware.Stack) error {
 // characters that STS allows.
 func sessionName() string {
 	host, _ := os.Hostname()
-	name := strings.Map(func(r rune) rune {
-		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_+=,.@-", r) {
-			return r
-		}
-		return '-'
-	}, "kms-gateway@"+cmp.Or(os.Getenv("NODE_NAME"), host))
+	name := "kms-gateway@" + cmp.Or(os.Getenv("NODE_NAME"), host)
+	name = regexp.MustCompile(`[^\w+=,.@-]`).ReplaceAllString(name, "-")
 	return name[:min(len(name), 64)]
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // maxKeyLength is the API server's limit on key_id, which the direct format
@@ -26,7 +28,7 @@ func parseKey(s string) (keyRef, error) {
 		return keyRef{}, errors.New("no AWS key is given; name a key id, key ARN, alias/NAME or alias ARN")
 	case len(s) > maxKeyLength:
 		return keyRef{}, fmt.Errorf("the AWS key's name is longer than %d bytes", maxKeyLength)
-	case !isPrintable(s):
+	case !transport.IsWord(s):
 		return keyRef{}, fmt.Errorf("AWS key %q holds a space or a character outside ASCII; remove it", s)
 	case strings.HasPrefix(s, "alias/"):
 		return keyRef{resource: s}, nil

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // rolePattern holds a glob for each part of a role that STS reports. STS drops
@@ -46,7 +48,7 @@ func parseRole(entry string) (rolePattern, error) {
 			return p, fmt.Errorf("names no role (an instance profile's name may differ from its role's); %s", forms)
 		}
 	}
-	if p.name == "" || p.account == "" || !isPrintable(entry) ||
+	if p.name == "" || p.account == "" || !transport.IsWord(entry) ||
 		strings.ContainsAny(p.name+p.account+p.partition, `/:[]\`) {
 		return p, fmt.Errorf("is not valid; %s", forms)
 	}

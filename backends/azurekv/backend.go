@@ -4,7 +4,6 @@ package azurekv
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -15,7 +14,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -56,12 +55,9 @@ func New(cfg Config) (backends.Backend, error) {
 		b.warning = cleartext.Warning(m.Endpoint)
 	}
 	b.clients = session.New(session.Source[*client]{
-		Origin:  cfg.origin(),
-		Acquire: b.connect,
-		// A new login also reads the CA file again.
-		Rejected: func(err error) bool {
-			return backends.AsError(err).Kind == backends.Denied || netcause.Untrusted(err)
-		},
+		Origin:   cfg.origin(),
+		Acquire:  b.connect,
+		Rejected: session.DeniedOrUntrusted,
 	})
 	return b, nil
 }
@@ -142,8 +138,7 @@ func (b *backend) CheckUnwrap(ctx context.Context) error {
 	}
 	for _, version := range versions {
 		junk := request{op, version, azkeys.EncryptionAlgorithmRSAOAEP256, make([]byte, minCiphertext)}
-		_, _, err := b.call(ctx, junk)
-		if err != nil && backends.AsError(err).Kind != backends.BadRequest {
+		if _, _, err := b.call(ctx, junk); fail.UnlessBadRequest(err) != nil {
 			return err
 		}
 	}
@@ -163,7 +158,7 @@ func (b *backend) call(ctx context.Context, r request) (result []byte, version s
 }
 
 func (b *backend) badRequest(op operation, cause, cure string) error {
-	return b.describe(op, &backends.Error{Kind: backends.BadRequest, Err: errors.New(cause), Cure: cure})
+	return b.describe(op, fail.BadRequest(cause, cure))
 }
 
 func (b *backend) describe(op operation, e *backends.Error) error {

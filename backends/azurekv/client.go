@@ -13,14 +13,11 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
-const (
-	// apiVersion is pinned so that a newer SDK cannot outrun a national cloud.
-	apiVersion = "7.5"
-	// maxCall bounds a call whose context has no deadline.
-	maxCall = time.Minute
-)
+// apiVersion is pinned so that a newer SDK cannot outrun a national cloud.
+const apiVersion = "7.5"
 
 // operation is named as in access policies and a key's permitted operations.
 type operation string
@@ -41,9 +38,9 @@ type request struct {
 
 // client is the SDK with one token, so that nothing that it caches outlives a login.
 type client struct {
-	sdk       *azkeys.Client
-	keyName   string
-	transport *wire
+	sdk     *azkeys.Client
+	keyName string
+	wire    wire
 }
 
 func (b *backend) newClient(roots *x509.CertPool, token string) (*client, error) {
@@ -51,7 +48,7 @@ func (b *backend) newClient(roots *x509.CertPool, token string) (*client, error)
 	if b.cfg.Endpoint != "" {
 		trust.ServerName = key.host
 	}
-	c := &client{keyName: key.name, transport: newWire(b.pool.For(trust), b.cfg.Endpoint)}
+	c := &client{keyName: key.name, wire: wire{b.pool.For(trust), b.cfg.Endpoint}}
 	options := &azkeys.ClientOptions{ClientOptions: sdkOptions(c)}
 	options.APIVersion = apiVersion
 	var err error
@@ -61,7 +58,7 @@ func (b *backend) newClient(roots *x509.CertPool, token string) (*client, error)
 
 // Do is the SDK's way out.
 func (c *client) Do(r *http.Request) (*http.Response, error) {
-	response, err := c.transport.Do(r)
+	response, err := c.wire.Do(r)
 	if err == nil {
 		requestid.Note(r.Context(), response.Header.Get("x-ms-request-id"))
 	}
@@ -72,7 +69,7 @@ func (c *client) Do(r *http.Request) (*http.Response, error) {
 // Its error may quote the reply, so it must be sorted before it leaves the package.
 func (c *client) send(ctx context.Context, r request) (result []byte, version string, err error) {
 	defer survive(&err)
-	ctx, cancel := context.WithTimeout(ctx, maxCall)
+	ctx, cancel := context.WithTimeout(ctx, transport.MaxCall)
 	defer cancel()
 	out, err := c.dispatch(ctx, r)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 const (
@@ -30,7 +31,7 @@ func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]b
 		return nil, err
 	}
 	plaintext, _, err := b.call(ctx, r)
-	if err != nil && backends.AsError(err).Kind != backends.BadRequest {
+	if fail.UnlessBadRequest(err) != nil {
 		return nil, err
 	}
 	// Bad padding, and good padding around anything but a key, must look the

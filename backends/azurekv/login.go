@@ -164,24 +164,24 @@ func (c *Certificate) pair(key string) (tls.Certificate, error) {
 // exchange carries one login's requests, one after another, and keeps how the
 // last one ended. The SDK's own errors turn causes into text and quote replies.
 type exchange struct {
-	transport *wire
-	err       error
-	refusal   loginRefusal
+	wire    wire
+	err     error
+	refusal loginRefusal
 }
 
 func (c Config) newExchange(roots *x509.CertPool) *exchange {
 	through := transport.New(trusting(roots))
 	through.DisableKeepAlives = true
 	if c.ManagedIdentity == nil {
-		return &exchange{transport: newWire(through, "")}
+		return &exchange{wire: wire{through: through}}
 	}
 	through.Proxy = nil // A proxy would get its own machine's token, or none.
-	return &exchange{transport: newWire(through, c.ManagedIdentity.Endpoint)}
+	return &exchange{wire: wire{through, c.ManagedIdentity.Endpoint}}
 }
 
 func (e *exchange) Do(r *http.Request) (response *http.Response, err error) {
 	e.refusal = loginRefusal{}
-	response, e.err = e.transport.Do(r)
+	response, e.err = e.wire.Do(r)
 	if e.err != nil {
 		return nil, e.err
 	}

@@ -4,11 +4,11 @@ package azurekv
 
 import (
 	"encoding/json"
-	"errors"
 	"net/http"
 	"strconv"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // Microsoft Entra's AADSTS numbers that need more than the general verdict.
@@ -62,32 +62,27 @@ func (c Config) sortLogin(err error, r loginRefusal) *backends.Error {
 	if err != nil || r.status == 0 {
 		return unanswered(err, reach)
 	}
-	e := &backends.Error{Code: "HTTP " + strconv.Itoa(r.status)}
-	if r.number != 0 {
-		e.Code = "AADSTS" + strconv.Itoa(r.number)
-	}
+	var e *backends.Error
 	switch {
 	case r.status == http.StatusTooManyRequests, r.number == tenantThrottled, r.number == loopDetected:
-		e.Throttled, e.Err = true, errors.New("logins are being throttled")
+		e = fail.Throttled("logins are being throttled", "")
 	case r.number == issuerUnreachable, r.number == issuerRequestFailed, r.number == issuerEndpointFailed:
-		e.Err = errors.New("the issuer of the federated token does not answer Entra")
-		e.Cure = "publish the issuer's discovery document and keys where Entra reaches them"
+		e = fail.Outage("the issuer of the federated token does not answer Entra",
+			"publish the issuer's discovery document and keys where Entra reaches them")
 	case r.number == assertionOutOfPeriod && c.Certificate != nil:
 		// The assertion was dated a moment ago, by this node.
-		e.ClockSkew = true
-		e.Err = errors.New("the signed assertion is not valid at Entra's time")
-		e.Cure = "check this node's clock"
+		e = fail.ClockSkew("the signed assertion is not valid at Entra's time", "check this node's clock")
 	case r.number == assertionOutOfPeriod:
 		// Whatever writes the token may be about to replace it.
-		e.Err = errors.New("the federated token has expired or is not valid yet")
-		e.Cure = "keep a live token in tokenFile"
+		e = fail.Outage("the federated token has expired or is not valid yet", "keep a live token in tokenFile")
 	case r.number == transientFault, !r.final():
-		e.Err, e.Cure = errors.New("the login failed"), reach
+		e = fail.Outage("the login failed", reach)
 	default:
-		e.Kind = backends.Denied
-		e.BadCredentials = true
-		e.Err = errors.New("the login was refused")
-		e.Cure = c.loginCure(r.number)
+		e = fail.BadCredentials("the login was refused", c.loginCure(r.number))
+	}
+	e.Code = "HTTP " + strconv.Itoa(r.status)
+	if r.number != 0 {
+		e.Code = "AADSTS" + strconv.Itoa(r.number)
 	}
 	return e
 }

@@ -74,7 +74,7 @@ func Run(t *testing.T, setup func(t *testing.T) Subject) {
 	run := func(name string, check func(*trial)) {
 		t.Run(name, func(t *testing.T) {
 			c := &trial{T: t, Subject: setup(t)}
-			c.MaxPlaintext = cmp.Or(c.MaxPlaintext, 4096)
+			c.MaxPlaintext = cmp.Or(c.MaxPlaintext, backends.MaxPlaintext)
 			c.writer = c.open(c.New)
 			c.reader = c.writer
 			if c.NewReader != nil {

@@ -15,13 +15,12 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 const (
 	// Type is the backend's type, as a slot has it.
 	Type = "escrow"
-	// MaxPlaintext is the most that a slot holds.
-	MaxPlaintext = 4096
 
 	howTo = `give the one line that "kms-gatewayctl escrow new" or "age-keygen -y FILE" prints`
 )
@@ -96,9 +95,9 @@ func (w *writer) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, 
 	if err := ctx.Err(); err != nil {
 		return backends.Wrapped{}, &backends.Error{Err: err}
 	}
-	if len(plaintext) == 0 || len(plaintext) > MaxPlaintext {
-		problem := fmt.Sprintf("escrow wraps 1 to %d bytes, not %d", MaxPlaintext, len(plaintext))
-		return backends.Wrapped{}, badRequest(problem, "")
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
+		problem := fmt.Sprintf("escrow wraps 1 to %d bytes, not %d", backends.MaxPlaintext, len(plaintext))
+		return backends.Wrapped{}, fail.BadRequest(problem, "")
 	}
 	var file bytes.Buffer
 	stream, err := age.Encrypt(&file, w.recipient)
@@ -113,10 +112,6 @@ func (w *writer) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, 
 }
 
 func (w *writer) Unwrap(context.Context, backends.Wrapped) (backends.Unwrapped, error) {
-	return backends.Unwrapped{}, badRequest("an escrow backend holds only the public key",
+	return backends.Unwrapped{}, fail.BadRequest("an escrow backend holds only the public key",
 		"open the data offline, with the private key")
-}
-
-func badRequest(cause, cure string) error {
-	return &backends.Error{Kind: backends.BadRequest, Err: errors.New(cause), Cure: cure}
 }

@@ -9,13 +9,13 @@ import (
 	"hash/crc32"
 	"net/http"
 	"strings"
-	"time"
 
 	"cloud.google.com/go/kms/apiv1/kmspb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -24,10 +24,7 @@ const (
 	encrypt = "cloudkms.cryptoKeyVersions.useToEncrypt"
 	decrypt = "cloudkms.cryptoKeyVersions.useToDecrypt"
 
-	maxPlaintext  = 4096
-	maxCiphertext = 2 * maxPlaintext
-	// maxCall bounds a call whose context has no deadline.
-	maxCall = time.Minute
+	maxCiphertext = 2 * backends.MaxPlaintext
 )
 
 type backend struct {
@@ -70,8 +67,8 @@ func (b *backend) Close() error {
 }
 
 func (b *backend) Wrap(ctx context.Context, plaintext []byte) (wrapped backends.Wrapped, err error) {
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
-		return wrapped, b.badRequest(encrypt, fmt.Errorf("the plaintext must be 1 to %d bytes", maxPlaintext))
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
+		return wrapped, b.badRequest(encrypt, fmt.Errorf("the plaintext must be 1 to %d bytes", backends.MaxPlaintext))
 	}
 	err = b.call(ctx, encrypt, func(ctx context.Context, c *client) error {
 		reply, err := c.Encrypt(ctx, &kmspb.EncryptRequest{
@@ -114,10 +111,7 @@ func (b *backend) CheckUnwrap(ctx context.Context) error {
 		return err
 	}
 	_, err = b.open(ctx, make([]byte, 64))
-	if err != nil && backends.AsError(err).Kind == backends.BadRequest {
-		return nil
-	}
-	return err
+	return fail.UnlessBadRequest(err)
 }
 
 // UnwrapLegacy reads what GoogleCloudPlatform/k8s-cloudkms-plugin stored: a bare
@@ -165,7 +159,7 @@ func (b *backend) open(ctx context.Context, ciphertext []byte) (plaintext []byte
 
 // call runs one request with live credentials, and sorts its error.
 func (b *backend) call(ctx context.Context, action string, request func(context.Context, *client) error) error {
-	ctx, cancel := context.WithTimeout(ctx, maxCall)
+	ctx, cancel := context.WithTimeout(ctx, transport.MaxCall)
 	defer cancel()
 	return b.clients.Do(ctx, func(c *client) error {
 		err := request(ctx, c)

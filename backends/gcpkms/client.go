@@ -13,7 +13,7 @@ import (
 	kms "cloud.google.com/go/kms/apiv1"
 	"google.golang.org/api/option"
 
-	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // client is the SDK with one access token.
@@ -40,11 +40,8 @@ func (b *backend) connect(ctx context.Context) (*client, time.Time, error) {
 		option.WithEndpoint(endpoint), option.WithHTTPClient(newHTTPClient(b.transport, header)),
 		option.WithLogger(silent()))
 	if err != nil {
-		return nil, time.Time{}, &backends.Error{
-			Action: "set up the Cloud KMS client",
-			Err:    err,
-			Cure:   "check the GOOGLE_* environment variables",
-		}
+		return nil, time.Time{}, fail.During("set up the Cloud KMS client", err,
+			"check the GOOGLE_* environment variables")
 	}
 	// These hold the SDK's retries and, if the environment asks, its telemetry.
 	sdk.CallOptions.Encrypt, sdk.CallOptions.Decrypt = nil, nil

@@ -4,10 +4,11 @@ package gcpkms
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // Config selects a key and the identity that uses it. Only Key is required.
@@ -31,13 +32,8 @@ func (c Config) check() error {
 		return fmt.Errorf("key %.400q must be a key's resource name: "+
 			"projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/KEY", c.Key)
 	}
-	if c.Endpoint != "" {
-		u, err := url.Parse(c.Endpoint)
-		if err != nil || u.Hostname() == "" || u.User != nil || strings.ContainsAny(c.Endpoint, "?#") ||
-			(u.Scheme != "https" && u.Scheme != "http") {
-			return errors.New("endpoint must be a URL with no user name or query, " +
-				"such as https://cloudkms.googleapis.com")
-		}
+	if c.Endpoint != "" && transport.Scheme(c.Endpoint) == "" {
+		return errors.New("endpoint must be a URL with no user name or query, such as https://cloudkms.googleapis.com")
 	}
 	// No option stops the client from then looking for a device certificate,
 	// which may start a program.

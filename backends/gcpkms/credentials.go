@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -18,6 +17,7 @@ import (
 	"cloud.google.com/go/compute/metadata"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -48,7 +48,7 @@ func acquire(ctx context.Context, configured string) (identity, error) {
 	} else {
 		failure = id.fromMetadata(ctx)
 	}
-	if failure == nil && !isWord(id.token) {
+	if failure == nil && !transport.IsWord(id.token) {
 		failure = &backends.Error{Err: errMalformed, Cure: checkPath}
 	}
 	if failure != nil {
@@ -103,7 +103,7 @@ func (id *identity) fromFile(ctx context.Context, file string) *backends.Error {
 		"or the output of `gcloud iam workload-identity-pools create-cred-config`"
 	var d description
 	if json.Unmarshal([]byte(text), &d) != nil || d.Type == "" {
-		return &backends.Error{Err: errors.New("the file is not a JSON object with a type"), Cure: cure}
+		return fail.Outage("the file is not a JSON object with a type", cure)
 	}
 	id.principal, id.universe, id.quotaProject = d.principal(), d.Universe, cmp.Or(id.quotaProject, d.QuotaProject)
 
@@ -149,13 +149,8 @@ func (id *identity) fromMetadata(ctx context.Context) *backends.Error {
 	ctx, cancel := context.WithTimeout(ctx, emailWait)
 	defer cancel()
 	email, err := server.EmailWithContext(ctx, "default")
-	if err == nil && isWord(email) && len(email) <= 254 && !strings.Contains(email, id.token) {
+	if err == nil && transport.IsWord(email) && len(email) <= 254 && !strings.Contains(email, id.token) {
 		id.principal = email
 	}
 	return nil
-}
-
-// isWord reports whether s can stand in a header as it is.
-func isWord(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
 }

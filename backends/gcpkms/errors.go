@@ -4,7 +4,6 @@ package gcpkms
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -12,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
+	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 )
 
 var (
@@ -19,15 +20,15 @@ var (
 	errChecksum  = errors.New("a CRC32C checksum is missing or wrong, so the call was damaged in transit")
 )
 
-const checkPath = "if it goes on, check the endpoint and any proxy before it"
+const (
+	checkPath     = "if it goes on, check the endpoint and any proxy before it"
+	attachAccount = "on Google Cloud, attach a service account to the instance; " +
+		"elsewhere, set credentialsFile or GOOGLE_APPLICATION_CREDENTIALS"
+)
 
-func (r *refusal) as(kind backends.Kind, cause, cure string) *backends.Error {
-	return &backends.Error{Kind: kind, Code: r.Error(), Err: errors.New(cause), Cure: cure}
-}
-
-func (r *refusal) badCredentials(cause, cure string) *backends.Error {
-	e := r.as(backends.Denied, cause, cure)
-	e.BadCredentials = true
+// coded gives e the code of r.
+func (r *refusal) coded(e *backends.Error) *backends.Error {
+	e.Code = r.Error()
 	return e
 }
 
@@ -36,38 +37,39 @@ func (r *refusal) throttled() bool {
 }
 
 func (r *refusal) outage() *backends.Error {
-	if !r.throttled() {
-		return r.as(backends.Outage, "the request failed", checkPath)
+	if r.throttled() {
+		return fail.Throttled("Google is throttling calls", "raise the project's quota")
 	}
-	e := r.as(backends.Outage, "Google is throttling calls", "raise the project's quota")
-	e.Throttled = true
-	return e
+	return fail.Outage("the request failed", checkPath)
 }
 
-// sortKMS goes by Google's code. A bare HTTP status may be a proxy's.
 func sortKMS(err error, action string) *backends.Error {
-	r, ok := errors.AsType[*refusal](err)
-	switch {
-	case errors.Is(err, errChecksum):
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return r.coded(r.ofKMS(action))
+	}
+	if errors.Is(err, errChecksum) {
 		return &backends.Error{Err: err, Cure: checkPath}
-	case !ok:
-		return unanswered(cmp.Or(transportCause(err), errMalformed),
-			"check the endpoint, and that this node reaches it")
+	}
+	return unanswered(cmp.Or(transportCause(err), errMalformed), "check the endpoint, and that this node reaches it")
+}
+
+// ofKMS goes by Google's code. A bare HTTP status may be a proxy's.
+func (r *refusal) ofKMS(action string) *backends.Error {
+	switch {
 	case r.throttled():
 	case r.code == "UNAUTHENTICATED":
-		return r.badCredentials("the access token is expired, revoked or unknown",
+		return fail.BadCredentials("the access token is expired, revoked or unknown",
 			"check that the account and its key are enabled")
 	case r.code == "PERMISSION_DENIED":
-		return r.as(backends.Denied, "permission denied", denialCure(r))
+		return fail.Denied("permission denied", denialCure(r))
 	case r.code == "NOT_FOUND":
-		return r.as(backends.KeyUnusable, "the key does not exist",
-			"check its project, location, key ring and name").OfMissingKey()
+		return fail.KeyMissing("the key does not exist", "check its project, location, key ring and name")
 	case r.code == "FAILED_PRECONDITION":
 		return sortPrecondition(r)
 	case r.code == "INVALID_ARGUMENT" && (r.has("INVALID_CHECKSUM") || r.says("checksum")):
-		return r.as(backends.Outage, errChecksum.Error(), checkPath)
+		return fail.Outage(errChecksum.Error(), checkPath)
 	case r.code == "INVALID_ARGUMENT" && action == decrypt:
-		return r.as(backends.BadRequest, "the data is damaged or under another key", "")
+		return fail.BadRequest("the data is damaged or under another key", "")
 	}
 	return r.outage()
 }
@@ -92,28 +94,25 @@ func denialCure(r *refusal) string {
 func sortPrecondition(r *refusal) *backends.Error {
 	switch {
 	case r.has("KEY_DISABLED") || r.says("is not enabled, current state"):
-		return r.as(backends.KeyUnusable, "the key version is disabled, destroyed or not ready",
+		return fail.KeyUnusable("the key version is disabled, destroyed or not ready",
 			"enable the version, after restoring it if its destruction is scheduled")
 	case r.has("CRYPTO_SCHEME_MISMATCH") || r.says("key purpose"):
-		return r.as(backends.KeyUnusable, "the key has another purpose",
-			"use a symmetric key of purpose ENCRYPT_DECRYPT")
+		return fail.KeyUnusable("the key has another purpose", "use a symmetric key of purpose ENCRYPT_DECRYPT")
 	case r.says("primary version"):
-		return r.as(backends.KeyUnusable, "the key has no primary version", "make one of its versions the primary")
+		return fail.KeyUnusable("the key has no primary version", "make one of its versions the primary")
 	case r.has("EXTERNAL_RESOURCE_EXHAUSTED", "OVERLOADED_EKM"):
-		e := r.as(backends.Outage, "the external key manager is throttling calls", "raise its limits")
-		e.Throttled = true
-		return e
+		return fail.Throttled("the external key manager is throttling calls", "raise its limits")
 	case r.has("EXTERNAL_PERMISSION_DENIED"):
 		// If the refusal concerns the key, Google disables the version and then says so.
-		return r.as(backends.Outage, "the external key manager refuses Google",
+		return fail.Outage("the external key manager refuses Google",
 			"grant Cloud EKM's service account the use of the key there")
 	}
-	return r.as(backends.Outage, "Cloud KMS cannot use the key at present",
+	return fail.Outage("Cloud KMS cannot use the key at present",
 		"check the project's billing and any external key manager; the Cloud Audit Logs have the reason")
 }
 
 func unanswered(cause error, cure string) *backends.Error {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
+	if netcause.Untrusted(cause) {
 		cure = "add the CA of the server's certificate to the system's roots or to SSL_CERT_FILE, " +
 			"and use a name that it covers"
 	}
@@ -124,7 +123,7 @@ func unanswered(cause error, cure string) *backends.Error {
 // own text is withheld, as it quotes replies and a program's output.
 func sortToken(err error) *backends.Error {
 	if r, ok := errors.AsType[*refusal](err); ok {
-		return sortTokenRefusal(r)
+		return r.coded(r.ofToken())
 	}
 	if cause := transportCause(err); cause != nil {
 		return unanswered(cause, "check that this node reaches the URLs in the credentials file")
@@ -137,77 +136,69 @@ func sortToken(err error) *backends.Error {
 	if _, reply, ok := strings.Cut(text, "status code "); ok {
 		number, body, _ := strings.Cut(reply, ": ")
 		if status, err := strconv.Atoi(number); err == nil {
-			return sortTokenRefusal(parseRefusal(status, []byte(body)))
+			r := parseRefusal(status, []byte(body))
+			return r.coded(r.ofToken())
 		}
 	}
 	switch {
 	case strings.Contains(text, "GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES"):
-		return &backends.Error{
-			Err:  errors.New("the file names a program to run"),
-			Cure: "set GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES=1",
-		}
+		return fail.Outage("the file names a program to run", "set GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES=1")
 	case strings.Contains(text, "private key"):
-		return &backends.Error{
-			Err:  errors.New("the private key is not valid"),
-			Cure: "use the file just as Google issued it",
-		}
+		return fail.Outage("the private key is not valid", "use the file just as Google issued it")
 	}
-	return &backends.Error{
-		Err:  errors.New("the credential source or the token endpoint gave no valid token"),
-		Cure: "check the file's credential_source and URLs",
-	}
+	return fail.Outage("the credential source or the token endpoint gave no valid token",
+		"check the file's credential_source and URLs")
 }
 
-func sortTokenRefusal(r *refusal) *backends.Error {
+func (r *refusal) ofToken() *backends.Error {
 	switch {
 	case r.throttled() || r.status >= http.StatusInternalServerError:
 		return r.outage()
 	case r.says("reasonable timeframe", "in the future"):
-		e := r.as(backends.Outage, "the credential's time is too far from Google's", "set this node's clock")
-		e.ClockSkew = true
-		return e
+		return fail.ClockSkew("the credential's time is too far from Google's", "set this node's clock")
 	case r.says("is stale to sign-in"):
 		// Whatever writes the token may be about to replace it.
-		return r.as(backends.Outage, "the subject token has expired",
-			"keep a live token in the file's credential_source")
+		return fail.Outage("the subject token has expired", "keep a live token in the file's credential_source")
 	case r.says("error connecting to"):
-		return r.as(backends.Outage, "Google cannot reach the identity provider",
+		return fail.Outage("Google cannot reach the identity provider",
 			"check that the issuer answers, or upload its keys to the pool's provider")
 	}
 	switch r.code {
 	case "invalid_grant", "invalid_client", "invalid_request", "invalid_target", "unauthorized_client", "access_denied",
 		"disabled_client", "deleted_client", "UNAUTHENTICATED":
-		return r.badCredentials("Google refused the credentials",
+		return fail.BadCredentials("Google refused the credentials",
 			"check that the account and its key are enabled or, with federation, "+
 				"that the subject token is live and suits the provider's audience and condition")
 	case "PERMISSION_DENIED", "NOT_FOUND":
-		return r.as(backends.Denied, "the service account may not be impersonated",
+		return fail.Denied("the service account may not be impersonated",
 			"check that it exists, enable iamcredentials.googleapis.com, "+
 				"and grant roles/iam.workloadIdentityUser or roles/iam.serviceAccountTokenCreator on it")
 	}
 	return r.outage()
 }
 
-// sortMetadata allows for another cloud's server at the same address. Google's
-// own also answers 403 to a broken connection, so a status alone is no denial.
 func sortMetadata(err error) *backends.Error {
-	const cure = "on Google Cloud, attach a service account to the instance; " +
-		"elsewhere, set credentialsFile or GOOGLE_APPLICATION_CREDENTIALS"
-	r, ok := errors.AsType[*refusal](err)
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return r.coded(r.ofMetadata())
+	}
+	return &backends.Error{Err: cmp.Or(transportCause(err), errMalformed), Cure: attachAccount}
+}
+
+// ofMetadata allows for another cloud's server at the same address. Google's
+// own also answers 403 to a broken connection, so a status alone is no denial.
+func (r *refusal) ofMetadata() *backends.Error {
 	switch {
-	case !ok:
-		return &backends.Error{Err: cmp.Or(transportCause(err), errMalformed), Cure: cure}
 	case r.throttled():
 		return r.outage()
 	case r.status == http.StatusUnauthorized && r.says("service account is deleted or disabled"):
-		return r.badCredentials("the instance's service account is deleted or disabled",
+		return fail.BadCredentials("the instance's service account is deleted or disabled",
 			"enable or undelete it, or attach another to the instance")
 	case r.status == http.StatusForbidden && r.says("iam returned 403"):
-		return r.badCredentials("IAM refused the metadata server a token",
+		return fail.BadCredentials("IAM refused the metadata server a token",
 			"grant this workload roles/iam.workloadIdentityUser on the service account")
 	case r.fromMetadata && r.status == http.StatusForbidden:
-		return r.as(backends.Outage, "the metadata server turned the request down",
+		return fail.Outage("the metadata server turned the request down",
 			"check that the instance's settings allow the endpoint, and the network path to it")
 	}
-	return r.as(backends.Outage, "the metadata server gave no token", cure)
+	return fail.Outage("the metadata server gave no token", attachAccount)
 }

@@ -14,33 +14,30 @@ import (
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
-const (
-	maxReply = 1 << 20
-	// maxReasons bounds an error's text.
-	maxReasons = 8
-)
+// maxReasons bounds an error's text.
+const maxReasons = 8
 
 // wire adds headers, bounds replies, and turns every failure into a *refusal or
 // a *silence. So no redirect is followed, and the SDK sees nothing to retry.
 type wire struct {
-	transport *http.Transport
-	header    http.Header
+	through transport.Bounded
+	header  http.Header
 }
 
 func newHTTPClient(through *http.Transport, header http.Header) *http.Client {
-	return &http.Client{Transport: wire{through, header}}
+	return &http.Client{Transport: wire{transport.Bounded{Through: through}, header}}
 }
 
 func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	maps.Copy(request.Header, w.header)
-	response, err := w.transport.RoundTrip(request)
+	response, err := w.through.RoundTrip(request)
 	if err != nil {
 		return nil, &silence{err}
 	}
-	response.Body = http.MaxBytesReader(nil, response.Body, maxReply)
 	if response.StatusCode < http.StatusMultipleChoices {
 		return response, nil
 	}

@@ -13,13 +13,11 @@ import (
 	p11 "github.com/miekg/pkcs11"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
-const (
-	maxPlaintext = 4096
-	// closeWait is how long Close waits for the module.
-	closeWait = time.Second
-)
+// closeWait is how long Close waits for the module.
+const closeWait = time.Second
 
 type backend struct {
 	cfg Config
@@ -44,9 +42,9 @@ func (b *backend) principal() string           { return "the user of token " + b
 func (b *backend) Holds(key backends.Key) bool { return key.Name == b.cfg.Key }
 
 func (b *backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, error) {
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
 		return backends.Wrapped{}, b.sorted("C_Encrypt",
-			badRequest(fmt.Sprintf("the plaintext must be 1 to %d bytes", maxPlaintext)))
+			fail.BadRequest(fmt.Sprintf("the plaintext must be 1 to %d bytes", backends.MaxPlaintext), ""))
 	}
 	return call(ctx, b, "C_Encrypt", plaintext, func(s session, plaintext []byte) (backends.Wrapped, error) {
 		return s.wrap(b.cfg, plaintext)
@@ -55,16 +53,17 @@ func (b *backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped,
 
 func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backends.Unwrapped, error) {
 	if !b.Holds(wrapped.Key) {
-		return backends.Unwrapped{}, b.sorted("C_Decrypt", badRequest("the data is under a key of another label"))
+		return backends.Unwrapped{}, b.sorted("C_Decrypt",
+			fail.BadRequest("the data is under a key of another label", ""))
 	}
 	m, known := recordedMechanism(b.cfg, wrapped.Data)
 	if !known {
 		return backends.Unwrapped{}, b.sorted("C_Decrypt",
-			badRequest("the data is damaged, or names a mechanism that only a later release knows"))
+			fail.BadRequest("the data is damaged, or names a mechanism that only a later release knows", ""))
 	}
-	if size := len(wrapped.Ciphertext); size < m.sealedSize(1) || size > m.sealedSize(maxPlaintext) {
+	if size := len(wrapped.Ciphertext); size < m.sealedSize(1) || size > m.sealedSize(backends.MaxPlaintext) {
 		return backends.Unwrapped{}, b.sorted("C_Decrypt",
-			badRequest("the data has a size that this backend never writes"))
+			fail.BadRequest("the data has a size that this backend never writes", ""))
 	}
 	version := wrapped.Key.Version
 	plaintext, err := call(ctx, b, "C_Decrypt", wrapped.Ciphertext, func(s session, ciphertext []byte) ([]byte, error) {

@@ -112,10 +112,6 @@ func during(function string, err error) error {
 	return &backends.Error{Action: function, Err: err}
 }
 
-func badRequest(text string) error {
-	return &backends.Error{Kind: backends.BadRequest, Err: errors.New(text)}
-}
-
 // sorted completes the error of a call.
 func (b *backend) sorted(action string, err error) error {
 	e := *backends.AsError(err)

@@ -4,6 +4,7 @@ package pkcs11
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 	p11 "github.com/miekg/pkcs11"
 
-	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // restartPause spaces the restarts of a failing module.
@@ -64,11 +65,7 @@ func (r *registry) token(moduleFile, label string) (*token, error) {
 		err = fmt.Errorf("%s is not a regular file", path)
 	}
 	if err != nil {
-		return nil, &backends.Error{
-			Action: "load the module",
-			Err:    err,
-			Cure:   "set moduleFile to the vendor's PKCS#11 library",
-		}
+		return nil, fail.During("load the module", err, "set moduleFile to the vendor's PKCS#11 library")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -84,13 +81,10 @@ func (r *registry) token(moduleFile, label string) (*token, error) {
 	return m.tokens[label], nil
 }
 
-func (r *registry) tokensOf(m *module) (tokens []*token) {
+func (r *registry) tokensOf(m *module) []*token {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, t := range m.tokens {
-		tokens = append(tokens, t)
-	}
-	return tokens
+	return slices.Collect(maps.Values(m.tokens))
 }
 
 // start loads and initialises the module if need be. busy is held for reading.
@@ -100,32 +94,24 @@ func (m *module) start(parameters string) (*library, error) {
 	if m.lib == nil {
 		m.lib = load(m.path)
 		if m.lib == nil {
-			return nil, &backends.Error{
-				Action: "load the module", Err: fmt.Errorf("%s does not load as a PKCS#11 library", m.path),
-				Cure: "check with ldd that it is for this architecture and C library, and that all it needs is there",
-			}
+			return nil, fail.During("load the module", fmt.Errorf("%s does not load as a PKCS#11 library", m.path),
+				"check with ldd that it is for this architecture and C library, and that all it needs is there")
 		}
 	}
 	if !m.ready {
 		err := m.lib.initialize(parameters)
 		if err != nil && !is(err, p11.CKR_CRYPTOKI_ALREADY_INITIALIZED) {
-			return nil, &backends.Error{
-				Action: "C_Initialize",
-				Err:    err,
-				Cure: "check the module's own configuration, and that the gateway's user can read it; " +
-					"NSS takes its configuration from moduleParameters",
-			}
+			return nil, fail.During("C_Initialize", err,
+				"check the module's own configuration, and that the gateway's user can read it; "+
+					"NSS takes its configuration from moduleParameters")
 		}
 		m.ready, m.owned = true, m.owned || err == nil
 		m.parameters = parameters
 	}
 	// To go on could wrap under a key in another database, which a restart would lose.
 	if parameters != m.parameters {
-		return nil, &backends.Error{
-			Action: "C_Initialize",
-			Err:    errOtherParameters,
-			Cure:   "give all backends of one module the same moduleParameters, and restart the gateway",
-		}
+		return nil, fail.During("C_Initialize", errOtherParameters,
+			"give all backends of one module the same moduleParameters, and restart the gateway")
 	}
 	return m.lib, nil
 }

@@ -10,6 +10,7 @@ import (
 	p11 "github.com/miekg/pkcs11"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
 )
 
@@ -35,11 +36,7 @@ type pins struct {
 func (p *pins) try(s session, slot uint, file string) error {
 	pin, err := secretfile.Read(file)
 	if err != nil {
-		return &backends.Error{
-			Action: "read the PIN",
-			Err:    err,
-			Cure:   "put the user's PIN into pinFile, and let the gateway's user read it",
-		}
+		return fail.During("read the PIN", err, "put the user's PIN into pinFile, and let the gateway's user read it")
 	}
 	sum := pinSum(sha256.Sum256([]byte(pin)))
 	if p.refused == nil {

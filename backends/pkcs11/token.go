@@ -11,7 +11,7 @@ import (
 
 	p11 "github.com/miekg/pkcs11"
 
-	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // maxCalls bounds a token's calls in flight, and so the threads that it can hang.
@@ -112,20 +112,14 @@ func (t *token) find(lib *library) (uint, error) {
 	}
 	switch len(found) {
 	case 0:
-		return 0, &backends.Error{
-			Action: "C_GetSlotList",
-			Err:    fmt.Errorf("%w; the module shows %q", errNoToken, others),
-			Cure:   "connect the HSM, or correct token",
-		}
+		return 0, fail.During("C_GetSlotList", fmt.Errorf("%w; the module shows %q", errNoToken, others),
+			"connect the HSM, or correct token")
 	case 1:
 		t.slot.Store(&found[0])
 		return found[0], nil
 	}
-	return 0, &backends.Error{
-		Action: "C_GetSlotList",
-		Err:    fmt.Errorf("%w; %d share it", errNoToken, len(found)),
-		Cure:   "give each token a label of its own",
-	}
+	return 0, fail.During("C_GetSlotList", fmt.Errorf("%w; %d share it", errNoToken, len(found)),
+		"give each token a label of its own")
 }
 
 func labelOf(lib *library, slot uint) (string, error) {

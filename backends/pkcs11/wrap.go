@@ -9,6 +9,7 @@ import (
 	p11 "github.com/miekg/pkcs11"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 func (s session) wrap(cfg Config, plaintext []byte) (backends.Wrapped, error) {
@@ -73,10 +74,8 @@ func (s session) unwrap(cfg Config, m mechanism, version string, sealed []byte) 
 			return plaintext, err
 		}
 	}
-	return nil, &backends.Error{
-		Kind: backends.BadRequest, Err: errors.New("the data is damaged, or under a key that the token lacks"),
-		Cure: "if a version of the key was deleted, restore it",
-	}
+	return nil, fail.BadRequest("the data is damaged, or under a key that the token lacks",
+		"if a version of the key was deleted, restore it")
 }
 
 // works reports whether the token makes a round trip. If no key of the label may

@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	maxPlaintext = 4096
 	// maxOverhead keeps eight slots within a header's 32 KiB.
 	maxOverhead = 3 << 10
 	// maxMessage is above all that kube-apiserver stores.
@@ -91,9 +90,9 @@ func (b *backend) Close() error                { return b.conn.Close() }
 func (*backend) Refresh(context.Context) error { return nil }
 
 func (b *backend) Wrap(ctx context.Context, plaintext []byte) (backends.Wrapped, error) {
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
 		return backends.Wrapped{}, b.failure(backends.BadRequest, "Encrypt",
-			fmt.Sprintf("the plaintext must be 1 to %d bytes", maxPlaintext))
+			fmt.Sprintf("the plaintext must be 1 to %d bytes", backends.MaxPlaintext))
 	}
 	v1 := b.cfg.APIVersion == "v1"
 	sealed, err := kmsclient.New(b.conn, v1).Encrypt(ctx, plaintext)

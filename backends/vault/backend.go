@@ -10,9 +10,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 )
 
@@ -21,8 +24,7 @@ const (
 	fingerprintInput = "kms-gateway vault v1 fingerprint"
 	fingerprintHash  = "sha2-256"
 
-	maxPlaintext  = 4096
-	maxCiphertext = 2 * maxPlaintext
+	maxCiphertext = 2 * backends.MaxPlaintext
 )
 
 type backend struct {
@@ -70,8 +72,8 @@ func (b *backend) Info() backends.Info {
 		Key:              b.cfg.Key,
 		Warning:          b.warning,
 		Cleartext:        b.warning != "",
-		Principal:        b.cfg.principal(),
-		CredentialSource: b.cfg.source(),
+		Principal:        b.cfg.identity().principal,
+		CredentialSource: b.cfg.identity().source,
 		CredentialExpiry: expiry,
 	}
 }
@@ -84,11 +86,11 @@ func (b *backend) Close() error                      { b.LogOut(); return nil }
 // Wrap asks for the HMAC first: that fails on a deleted key, whereas encrypt
 // would create a new one if the policy allowed it.
 func (b *backend) Wrap(ctx context.Context, plaintext []byte) (wrapped backends.Wrapped, err error) {
-	if len(plaintext) == 0 || len(plaintext) > maxPlaintext {
+	if len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
 		return wrapped, b.failure(backends.BadRequest, "encrypt",
-			fmt.Errorf("the plaintext must be 1 to %d bytes", maxPlaintext))
+			fmt.Errorf("the plaintext must be 1 to %d bytes", backends.MaxPlaintext))
 	}
-	err = b.tokens.use(ctx, func(c *client) error {
+	err = b.tokens.use(ctx, func(c *api.Client) error {
 		mark, err := b.transit(ctx, c, "hmac", transitRequest{
 			Input:     []byte(fingerprintInput),
 			Algorithm: fingerprintHash,
@@ -129,7 +131,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (unwrapp
 	if versionOf(ciphertext) == 0 {
 		return unwrapped, b.failure(backends.BadRequest, "decrypt", errors.New("the data is not a Transit ciphertext"))
 	}
-	err = b.tokens.use(ctx, func(c *client) error {
+	err = b.tokens.use(ctx, func(c *api.Client) error {
 		opened, err := b.transit(ctx, c, "decrypt", transitRequest{Ciphertext: ciphertext})
 		if err == nil && len(opened.Plaintext) == 0 {
 			return b.failure(backends.Outage, "decrypt", errMalformed)
@@ -144,10 +146,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (unwrapp
 func (b *backend) CheckUnwrap(ctx context.Context) error {
 	junk := "vault:v1:" + base64.StdEncoding.EncodeToString(make([]byte, 60))
 	_, err := b.UnwrapLegacy(ctx, backends.Stored{Ciphertext: []byte(junk)})
-	if err != nil && backends.AsError(err).Kind == backends.BadRequest {
-		return nil
-	}
-	return err
+	return fail.UnlessBadRequest(err)
 }
 
 // UnwrapLegacy reads a bare Transit string, which is what the usual Vault
@@ -158,13 +157,13 @@ func (b *backend) UnwrapLegacy(ctx context.Context, stored backends.Stored) ([]b
 }
 
 func (b *backend) transit(
-	ctx context.Context, c *client, operation string, request transitRequest,
+	ctx context.Context, c *api.Client, operation string, request transitRequest,
 ) (transitReply, error) {
 	path := b.cfg.Mount + "/" + operation + "/" + b.cfg.Key
 	answer, err := post(ctx, c, path, request)
 	if err != nil {
-		sorted := sortTransit(err, operation, path)
-		sorted.Action, sorted.Key, sorted.Principal = operation, b.cfg.Key, b.cfg.principal()
+		sorted := sortError(err, func(r refusal) *backends.Error { return r.ofTransit(operation, path) })
+		sorted.Action, sorted.Key, sorted.Principal = operation, b.cfg.Key, b.cfg.identity().principal
 		return transitReply{}, sorted
 	}
 	requestid.Note(ctx, answer.RequestID)

@@ -9,24 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/hashicorp/vault/api"
 
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
-
-const (
-	maxReply = 1 << 20
-	// maxCall bounds a call whose context has no deadline.
-	maxCall = time.Minute
-)
-
-// client is the SDK with one token.
-type client struct {
-	sdk       *api.Client
-	transport *http.Transport
-}
 
 type reply struct {
 	RequestID string       `json:"request_id"`
@@ -38,52 +26,38 @@ type reply struct {
 }
 
 // newClient undoes all that the SDK takes from VAULT_* variables.
-func newClient(cfg Config, through *http.Transport) (*client, error) {
-	c := &client{transport: through}
-	var err error
-	c.sdk, err = api.NewClient(&api.Config{
+func newClient(cfg Config, through *http.Transport) (*api.Client, error) {
+	c, err := api.NewClient(&api.Config{
 		Address: cfg.Address, MaxRetries: 0, DisableRedirects: true,
 		CheckRetry: func(context.Context, *http.Response, error) (bool, error) { return false, nil },
-		HttpClient: &http.Client{
-			Transport:     c,
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
+		HttpClient: &http.Client{Transport: transport.Bounded{Through: through}, CheckRedirect: transport.NoRedirect},
 	})
 	if err != nil {
 		// The SDK's message may quote the variable.
 		return nil, errors.New("the Vault library cannot parse a VAULT_* environment variable; " +
 			"unset them all, as the gateway uses none")
 	}
-	c.sdk.ClearToken()
-	c.sdk.SetHeaders(http.Header{api.RequestHeaderName: {"true"}})
-	c.sdk.SetWrappingLookupFunc(func(_, _ string) string { return "" })
+	c.ClearToken()
+	c.SetHeaders(http.Header{api.RequestHeaderName: {"true"}})
+	c.SetWrappingLookupFunc(func(_, _ string) string { return "" })
 	if cfg.Namespace != "" {
-		c.sdk.SetNamespace(cfg.Namespace)
+		c.SetNamespace(cfg.Namespace)
 	}
 	return c, nil
-}
-
-// RoundTrip bounds replies, which the SDK would read whole.
-func (c *client) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := c.transport.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxReply)
-	}
-	return response, err
 }
 
 // post makes one request. Its error may quote the reply, so it must be sorted
 // before it leaves the package.
 func post[T transitRequest | loginRequest](
-	ctx context.Context, c *client, path string, request T,
+	ctx context.Context, c *api.Client, path string, request T,
 ) (answer reply, err error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return answer, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxCall)
+	ctx, cancel := context.WithTimeout(ctx, transport.MaxCall)
 	defer cancel()
-	response, err := c.sdk.Logical().WriteRawWithContext(ctx, path, body)
+	response, err := c.Logical().WriteRawWithContext(ctx, path, body)
 	if response != nil {
 		defer response.Body.Close()
 	}

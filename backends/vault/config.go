@@ -5,9 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // Config selects a Transit key and one way to log in: exactly one of TokenFile,
@@ -60,12 +61,11 @@ type JWT struct {
 
 // checked returns a copy that shares nothing with c and has its defaults filled in.
 func (c Config) checked() (Config, error) {
-	u, err := url.Parse(c.Address)
-	if err != nil || u.Hostname() == "" || u.User != nil || strings.ContainsAny(c.Address, "?#") ||
-		(u.Scheme != "https" && u.Scheme != "http") {
+	scheme := transport.Scheme(c.Address)
+	if scheme == "" {
 		return c, errors.New("address must be a URL with no user name or query, such as https://vault.example:8200")
 	}
-	if u.Scheme != "https" && (c.CAFile != "" || c.Cert != nil) {
+	if scheme != "https" && (c.CAFile != "" || c.Cert != nil) {
 		return c, errors.New("caFile and cert need an https address")
 	}
 	if !isName(c.Key) {

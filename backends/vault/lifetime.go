@@ -9,8 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 const (
@@ -49,10 +52,10 @@ func (l *lifetime) known() term {
 }
 
 // worked notes that Vault has accepted the token, and looks it up in the background if that is due.
-func (l *lifetime) worked(ctx context.Context, c *client) {
+func (l *lifetime) worked(ctx context.Context, c *api.Client) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.term.endsWithin(-maxCall) { // It was renewed, and no lookup has told.
+	if l.term.endsWithin(-transport.MaxCall) { // It was renewed, and no lookup has told.
 		l.term = term{}
 	}
 	if time.Now().Before(l.next) {
@@ -64,7 +67,7 @@ func (l *lifetime) worked(ctx context.Context, c *client) {
 
 // denied returns what a denial means. Vault has the same words for a token that has expired and for
 // one that was revoked, but only the latter is someone's decision. The former is an outage.
-func (l *lifetime) denied(ctx context.Context, c *client, denial *backends.Error) error {
+func (l *lifetime) denied(ctx context.Context, c *api.Client, denial *backends.Error) error {
 	known := l.known()
 	if !known.endsWithin(expirySlack) {
 		if denial.BadCredentials {
@@ -88,12 +91,12 @@ func (l *lifetime) forget() {
 	l.term, l.next = term{}, time.Time{}
 }
 
-func (l *lifetime) lookUp(ctx context.Context, c *client) error {
+func (l *lifetime) lookUp(ctx context.Context, c *api.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	found, err := c.lookUpSelf(ctx)
+	found, err := lookUpSelf(ctx, c)
 	if err != nil {
-		return outage(err)
+		return sortError(err, refusal.outage)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -105,9 +108,9 @@ func (l *lifetime) lookUp(ctx context.Context, c *client) error {
 }
 
 // lookUpSelf goes by the ttl, since Vault's clock may differ from ours.
-func (c *client) lookUpSelf(ctx context.Context) (term, error) {
+func lookUpSelf(ctx context.Context, c *api.Client) (term, error) {
 	began := time.Now()
-	response, err := c.sdk.Logical().ReadRawWithContext(ctx, "auth/token/lookup-self")
+	response, err := c.Logical().ReadRawWithContext(ctx, "auth/token/lookup-self")
 	if response != nil {
 		defer response.Body.Close()
 	}
@@ -135,10 +138,11 @@ func (c *client) lookUpSelf(ctx context.Context) (term, error) {
 
 // Identify has Vault confirm a token from a file, after which Info tells when it ends.
 func (b *backend) Identify(ctx context.Context) (string, error) {
+	principal := b.cfg.identity().principal
 	if b.cfg.TokenFile == "" {
-		return b.cfg.principal(), nil
+		return principal, nil
 	}
-	return b.cfg.principal(), b.tokens.Do(ctx, func(l *lease) error { return l.lifetime.lookUp(ctx, l.client) })
+	return principal, b.tokens.Do(ctx, func(l *lease) error { return l.lifetime.lookUp(ctx, l.client) })
 }
 
 // TokenIsEnding reports whether a token from a file is near its end, or past it. The gateway warns of that.
@@ -164,7 +168,7 @@ func (b *backend) Notes() []byte {
 	notes := b.tokens.recalled.Load()
 	if current, _, ok := b.tokens.Peek(); ok && b.cfg.TokenFile != "" {
 		known := current.lifetime.known()
-		notes = &tokenNotes{1, digest.Short(current.sdk.Token()), known.expiry, known.granted}
+		notes = &tokenNotes{1, digest.Short(current.client.Token()), known.expiry, known.granted}
 	}
 	if notes == nil || notes.Expiry.IsZero() {
 		return nil

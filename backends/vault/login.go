@@ -5,10 +5,11 @@ package vault
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/hashicorp/vault/api"
+
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -24,7 +25,7 @@ type loginRequest struct {
 // login reads every file afresh and returns a client that has a token.
 func (c Config) login(
 	ctx context.Context, pool *transport.Pool, guard *lockoutGuard,
-) (_ *client, expiry time.Time, err error) {
+) (_ *api.Client, expiry time.Time, err error) {
 	tlsConfig, err := c.readTLS()
 	if err != nil {
 		return nil, expiry, unreadable(err)
@@ -38,7 +39,7 @@ func (c Config) login(
 		if err != nil {
 			return nil, expiry, unreadable(err)
 		}
-		conn.sdk.SetToken(token)
+		conn.SetToken(token)
 		return conn, expiry, nil
 	}
 
@@ -51,12 +52,12 @@ func (c Config) login(
 	}
 	path, began := "auth/"+mount+"/login", time.Now()
 	answer, err := post(ctx, conn, path, request)
-	if err == nil && !isToken(answer.Auth.Token) {
+	if err == nil && !transport.IsWord(answer.Auth.Token) {
 		err = errMalformed
 	}
 	if err != nil {
-		sorted := sortLogin(err)
-		sorted.Action, sorted.Key, sorted.Principal = "log in", path, c.principal()
+		sorted := sortError(err, refusal.ofLogin)
+		sorted.Action, sorted.Key, sorted.Principal = "log in", path, c.identity().principal
 		if c.AppRole != nil && refusalOf(err).isOfSecretID() {
 			return nil, expiry, guard.hold(request.SecretID, *sorted)
 		}
@@ -65,7 +66,7 @@ func (c Config) login(
 	if answer.Auth.Seconds > 0 {
 		expiry = began.Add(time.Duration(answer.Auth.Seconds) * time.Second)
 	}
-	conn.sdk.SetToken(answer.Auth.Token)
+	conn.SetToken(answer.Auth.Token)
 	return conn, expiry, nil
 }
 
@@ -82,52 +83,34 @@ func (c Config) loginRequest() (mount string, request loginRequest, err error) {
 	}
 }
 
-// principal leaves out the role id, which is half of a credential.
-func (c Config) principal() string {
-	switch {
-	case c.AppRole != nil:
-		return "the AppRole of " + c.AppRole.SecretIDFile
-	case c.JWT != nil && c.JWT.Role != "":
-		return "the JWT role " + c.JWT.Role
-	case c.JWT != nil:
-		return "the JWT in " + c.JWT.TokenFile
-	case c.Cert != nil:
-		return "the certificate in " + c.Cert.CertFile
-	default:
-		return "the token in " + c.TokenFile
-	}
-}
+// identity is what Info and errors show of a login. It leaves out the role id, which is half of a credential.
+type identity struct{ principal, source string }
 
-func (c Config) source() string {
+func (c Config) identity() identity {
+	const at = "a login at auth/"
 	switch {
 	case c.AppRole != nil:
-		return "a login at auth/" + c.AppRole.Mount
+		return identity{"the AppRole of " + c.AppRole.SecretIDFile, at + c.AppRole.Mount}
+	case c.JWT != nil && c.JWT.Role != "":
+		return identity{"the JWT role " + c.JWT.Role, at + c.JWT.Mount + " with " + c.JWT.TokenFile}
 	case c.JWT != nil:
-		return "a login at auth/" + c.JWT.Mount + " with " + c.JWT.TokenFile
+		return identity{"the JWT in " + c.JWT.TokenFile, at + c.JWT.Mount + " with " + c.JWT.TokenFile}
 	case c.Cert != nil:
-		return "a login at auth/" + c.Cert.Mount
+		return identity{"the certificate in " + c.Cert.CertFile, at + c.Cert.Mount}
 	default:
-		return "tokenFile"
+		return identity{"the token in " + c.TokenFile, "tokenFile"}
 	}
 }
 
 func readToken(path string) (string, error) {
 	token, err := secretfile.Read(path)
-	if err == nil && !isToken(token) {
+	if err == nil && !transport.IsWord(token) {
 		return "", fmt.Errorf("%s must hold one token and nothing else", path)
 	}
 	return token, err
 }
 
-func isToken(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
-}
-
 // unreadable is an outage, because an agent may be about to write the file.
 func unreadable(err error) error {
-	return &backends.Error{
-		Action: "read the Vault credentials",
-		Err:    err,
-		Cure:   "check the file, and that the gateway's user may read it",
-	}
+	return fail.During("read the Vault credentials", err, "check the file, and that the gateway's user may read it")
 }

@@ -9,9 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
@@ -34,7 +35,7 @@ type tokens struct {
 
 // lease is one token and the calls that are using it.
 type lease struct {
-	*client
+	client *api.Client
 	// lifetime is shared by the leases of one token.
 	lifetime *lifetime
 
@@ -54,20 +55,17 @@ func newTokens(cfg Config) *tokens {
 			if err != nil {
 				return nil, expiry, err
 			}
-			return &lease{client: c, lifetime: t.lifetimeOf(c.sdk.Token())}, expiry, nil
+			return &lease{client: c, lifetime: t.lifetimeOf(c.Token())}, expiry, nil
 		},
-		// A new login also reads the CA file again.
-		Rejected: func(err error) bool {
-			return backends.AsError(err).Kind == backends.Denied || netcause.Untrusted(err)
-		},
-		Retire: t.retire,
+		Rejected: session.DeniedOrUntrusted,
+		Retire:   t.retire,
 	})
 	return t
 }
 
 // lifetimeOf keeps what is known of a token when its file is read again.
 func (t *tokens) lifetimeOf(token string) *lifetime {
-	if current, _, ok := t.Peek(); ok && current.sdk.Token() == token {
+	if current, _, ok := t.Peek(); ok && current.client.Token() == token {
 		return current.lifetime
 	}
 	if notes := t.recalled.Load(); notes != nil && notes.Token == digest.Short(token) {
@@ -77,10 +75,10 @@ func (t *tokens) lifetimeOf(token string) *lifetime {
 }
 
 // use runs call with a token that is not revoked from our side meanwhile.
-func (t *tokens) use(ctx context.Context, call func(*client) error) error {
+func (t *tokens) use(ctx context.Context, call func(*api.Client) error) error {
 	if current, _, ok := t.Peek(); ok && t.file != "" {
 		// While the file is being rewritten, the token in hand serves on.
-		if token, err := readToken(t.file); err == nil && token != current.sdk.Token() {
+		if token, err := readToken(t.file); err == nil && token != current.client.Token() {
 			if err := t.Refresh(ctx); err != nil {
 				return err
 			}

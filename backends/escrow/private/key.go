@@ -13,6 +13,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 // Key is a backend that opens escrow slots with one private key.
@@ -69,7 +70,7 @@ func (k wholeKey) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backend
 	}
 	out, err := decrypt(wrapped, k.identity)
 	if err != nil {
-		return out, badRequest(errors.New("the data is damaged or under another escrow key"))
+		return out, fail.BadRequest("the data is damaged or under another escrow key", "")
 	}
 	return out, nil
 }
@@ -79,12 +80,10 @@ func decrypt(wrapped backends.Wrapped, identity age.Identity) (backends.Unwrappe
 	if err != nil {
 		return backends.Unwrapped{}, err
 	}
-	plaintext, err := io.ReadAll(io.LimitReader(stream, escrow.MaxPlaintext+1))
-	if err != nil || len(plaintext) == 0 || len(plaintext) > escrow.MaxPlaintext {
+	plaintext, err := io.ReadAll(io.LimitReader(stream, backends.MaxPlaintext+1))
+	if err != nil || len(plaintext) == 0 || len(plaintext) > backends.MaxPlaintext {
 		clear(plaintext)
 		return backends.Unwrapped{}, errors.New("the data is damaged")
 	}
 	return backends.Unwrapped{Plaintext: plaintext}, nil
 }
-
-func badRequest(err error) error { return &backends.Error{Kind: backends.BadRequest, Err: err} }

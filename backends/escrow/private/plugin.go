@@ -13,6 +13,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/escrow"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 )
 
 const pluginPrefix = "AGE-PLUGIN-"
@@ -48,7 +49,7 @@ func (*pluginKey) Refresh(context.Context) error { return nil }
 func (*pluginKey) Close() error                  { return nil }
 
 func (*pluginKey) Wrap(context.Context, []byte) (backends.Wrapped, error) {
-	return backends.Wrapped{}, badRequest(errors.New("a plugin identity only opens slots"))
+	return backends.Wrapped{}, fail.BadRequest("a plugin identity only opens slots", "")
 }
 
 func (k *pluginKey) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backends.Unwrapped, error) {
@@ -62,7 +63,7 @@ func (k *pluginKey) Unwrap(ctx context.Context, wrapped backends.Wrapped) (backe
 	case err == nil:
 		return out, nil
 	case errors.Is(err, age.ErrIncorrectIdentity):
-		return out, badRequest(ErrOtherKey)
+		return out, &backends.Error{Kind: backends.BadRequest, Err: ErrOtherKey}
 	}
-	return out, badRequest(errors.New(strings.ReplaceAll(err.Error(), k.identity.String(), "(the identity)")))
+	return out, fail.BadRequest(strings.ReplaceAll(err.Error(), k.identity.String(), "(the identity)"), "")
 }

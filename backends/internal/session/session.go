@@ -14,6 +14,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
+	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 )
 
 const (
@@ -34,6 +36,11 @@ type Source[T any] struct {
 	Rejected func(err error) bool
 	// Retire, if set, is given credentials that have been replaced.
 	Retire func(ctx context.Context, old T)
+}
+
+// DeniedOrUntrusted is the Rejected of a source whose login also reads the CA file again.
+func DeniedOrUntrusted(err error) bool {
+	return backends.AsError(err).Kind == backends.Denied || netcause.Untrusted(err)
 }
 
 // Keeper holds the current credentials.
@@ -158,10 +165,8 @@ func (k *Keeper[T]) replace(ctx context.Context, stale *grant[T]) error {
 		if earlier != nil && backends.AsError(earlier).Kind == backends.Outage {
 			return earlier
 		}
-		return &backends.Error{
-			Action: "acquire credentials", Err: ctx.Err(),
-			Cure: "check that " + cmp.Or(k.source.Origin, "their source") + " answers",
-		}
+		return fail.During("acquire credentials", ctx.Err(),
+			"check that "+cmp.Or(k.source.Origin, "their source")+" answers")
 	}
 }
 
