@@ -22,11 +22,10 @@ import (
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // maxBlob is the largest ciphertext that KMS accepts.
@@ -80,10 +79,10 @@ func newIn(now func() time.Time, adjustTransport func(*http.Transport), cfg Conf
 	if len(cfg.EncryptionContext) == 0 {
 		cfg.EncryptionContext = nil
 	}
+	warning := transport.CleartextWarning(append(slices.Sorted(maps.Values(cfg.ReplicaEndpoints)), cfg.Endpoint)...)
 	// Each region has its own credentials, so that it needs no other's STS.
 	in := func(region string, to route) *backend {
-		b := &backend{cfg: cfg, key: key, contextHash: cfg.contextHash(), region: region, route: to}
-		b.warning = cleartext.Warning(append(slices.Sorted(maps.Values(cfg.ReplicaEndpoints)), cfg.Endpoint)...)
+		b := &backend{cfg: cfg, key: key, contextHash: cfg.contextHash(), warning: warning, region: region, route: to}
 		if key.multiRegion() {
 			b.key = key.in(region)
 		}
@@ -293,7 +292,7 @@ func (b *backend) call(ctx context.Context, action, key string, op func(*kms.Cli
 			return nil
 		}
 		if reply, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-			requestid.Note(ctx, reply.RequestID)
+			transport.NoteRequestID(ctx, reply.RequestID)
 		}
 		return sortError(err, action, key, id)
 	})
@@ -315,5 +314,5 @@ func (b *backend) Close() error {
 
 func noteRequest(ctx context.Context, metadata middleware.Metadata) {
 	id, _ := awsmiddleware.GetRequestIDMetadata(metadata)
-	requestid.Note(ctx, id)
+	transport.NoteRequestID(ctx, id)
 }

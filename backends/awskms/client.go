@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
@@ -54,7 +53,7 @@ func newClient(sdk aws.Config, to route, sourceARN string) *client {
 		o.Retryer = aws.NopRetryer{}
 		o.HTTPClient = bufferedClient{&http.Client{Transport: through, CheckRedirect: transport.NoRedirect}}
 		to.apply(o)
-		c.warning = cleartext.Warning(aws.ToString(o.BaseEndpoint))
+		c.warning = transport.CleartextWarning(aws.ToString(o.BaseEndpoint))
 		if source, err := arn.Parse(sourceARN); err == nil {
 			o.APIOptions = append(o.APIOptions,
 				smithyhttp.SetHeaderValue("x-amz-source-arn", sourceARN),

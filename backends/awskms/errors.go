@@ -15,10 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
-	"github.com/hashicorp/vault/api"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 var (
@@ -43,7 +42,7 @@ func sortError(err error, action, key string, id *identity) *backends.Error {
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		e.Err = transportCause(err)
-		if netcause.Untrusted(err) {
+		if transport.Untrusted(err) {
 			e.Cure = "set AWS_CA_BUNDLE to the CA of the endpoint's certificate, and use a name that it covers"
 		}
 		return e

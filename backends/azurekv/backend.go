@@ -13,7 +13,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
@@ -52,7 +51,7 @@ func New(cfg Config) (backends.Backend, error) {
 	b := &backend{cfg: cfg, key: key}
 	// The metadata service has a link-local address, and no TLS.
 	if m := cfg.ManagedIdentity; m != nil && !isLinkLocal(m.Endpoint) {
-		b.warning = cleartext.Warning(m.Endpoint)
+		b.warning = transport.CleartextWarning(m.Endpoint)
 	}
 	b.clients = session.New(session.Source[*client]{
 		Origin:   cfg.origin(),

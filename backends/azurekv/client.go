@@ -12,7 +12,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
-	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
@@ -60,7 +59,7 @@ func (b *backend) newClient(roots *x509.CertPool, token string) (*client, error)
 func (c *client) Do(r *http.Request) (*http.Response, error) {
 	response, err := c.wire.Do(r)
 	if err == nil {
-		requestid.Note(r.Context(), response.Header.Get("x-ms-request-id"))
+		transport.NoteRequestID(r.Context(), response.Header.Get("x-ms-request-id"))
 	}
 	return response, err
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // A reply may echo a request or tell one padding fault from another, so its
@@ -124,8 +124,8 @@ func meaning(code string, op operation) *backends.Error {
 
 // unanswered keeps only causes that cannot hold bytes of a reply.
 func unanswered(err error, cure string) *backends.Error {
-	if netcause.Untrusted(err) {
+	if transport.Untrusted(err) {
 		cure = "give the gateway the system's root certificates, or set caFile"
 	}
-	return &backends.Error{Err: cmp.Or(netcause.Of(err), errMalformed), Cure: cure}
+	return &backends.Error{Err: cmp.Or(transport.Cause(err), errMalformed), Cure: cure}
 }

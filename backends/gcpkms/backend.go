@@ -14,7 +14,6 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/session"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
@@ -40,7 +39,7 @@ func New(cfg Config) (backends.Backend, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	b := &backend{cfg: cfg, warning: cleartext.Warning(cfg.Endpoint), transport: transport.New(nil)}
+	b := &backend{cfg: cfg, warning: transport.CleartextWarning(cfg.Endpoint), transport: transport.New(nil)}
 	b.clients = session.New(session.Source[*client]{
 		Origin:   "the source of the Google credentials (a token endpoint, or the metadata server)",
 		Acquire:  b.connect,

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 var (
@@ -112,7 +112,7 @@ func sortPrecondition(r *refusal) *backends.Error {
 }
 
 func unanswered(cause error, cure string) *backends.Error {
-	if netcause.Untrusted(cause) {
+	if transport.Untrusted(cause) {
 		cure = "add the CA of the server's certificate to the system's roots or to SSL_CERT_FILE, " +
 			"and use a name that it covers"
 	}

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
@@ -57,9 +56,9 @@ func (*silence) Error() string { return "no reply" }
 // transportCause returns the network's part in err, or nil.
 func transportCause(err error) error {
 	if s, silent := errors.AsType[*silence](err); silent {
-		return cmp.Or(netcause.Of(s.cause), netcause.ErrNoReply)
+		return cmp.Or(transport.Cause(s.cause), transport.ErrNoReply)
 	}
-	return netcause.Of(err)
+	return transport.Cause(err)
 }
 
 // refusal is a reply with an error status. A server or proxy may echo a request,

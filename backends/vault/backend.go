@@ -9,14 +9,15 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hashicorp/vault/api"
 
 	"github.com/kmsgateway/kms-gateway/backends"
-	"github.com/kmsgateway/kms-gateway/backends/internal/cleartext"
 	"github.com/kmsgateway/kms-gateway/backends/internal/digest"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/requestid"
+	"github.com/kmsgateway/kms-gateway/backends/internal/session"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 const (
@@ -30,7 +31,14 @@ const (
 type backend struct {
 	cfg     Config
 	warning string
-	tokens  *tokens
+	leases  *session.Keeper[*lease]
+	pool    transport.Pool
+	guard   lockoutGuard
+	// recalled is what an earlier process knew of the token in TokenFile.
+	recalled atomic.Pointer[tokenNotes]
+	// background ends, by stop, when the backend is closed.
+	background context.Context
+	stop       context.CancelFunc
 }
 
 // transitRequest and transitReply cover hmac, encrypt and decrypt. JSON
@@ -59,11 +67,19 @@ func New(cfg Config) (backends.Backend, error) {
 	if _, err := newClient(cfg, nil); err != nil {
 		return nil, err
 	}
-	return &backend{cfg: cfg, warning: cleartext.Warning(cfg.Address), tokens: newTokens(cfg)}, nil
+	b := &backend{cfg: cfg, warning: transport.CleartextWarning(cfg.Address)}
+	b.background, b.stop = context.WithCancel(context.Background())
+	b.leases = session.New(session.Source[*lease]{
+		Origin:   "Vault at " + cfg.Address,
+		Acquire:  b.login,
+		Rejected: session.DeniedOrUntrusted,
+		Retire:   b.retire,
+	})
+	return b, nil
 }
 
 func (b *backend) Info() backends.Info {
-	current, expiry, ok := b.tokens.Peek()
+	current, expiry, ok := b.leases.Peek()
 	if ok && b.cfg.TokenFile != "" {
 		expiry = current.lifetime.known().expiry
 	}
@@ -79,8 +95,7 @@ func (b *backend) Info() backends.Info {
 }
 
 func (b *backend) Holds(key backends.Key) bool       { return key.Name == b.cfg.Key }
-func (b *backend) Refresh(ctx context.Context) error { return b.tokens.Refresh(ctx) }
-func (b *backend) LogOut()                           { b.tokens.close() }
+func (b *backend) Refresh(ctx context.Context) error { return b.leases.Refresh(ctx) }
 func (b *backend) Close() error                      { b.LogOut(); return nil }
 
 // Wrap asks for the HMAC first: that fails on a deleted key, whereas encrypt
@@ -90,7 +105,7 @@ func (b *backend) Wrap(ctx context.Context, plaintext []byte) (wrapped backends.
 		return wrapped, b.failure(backends.BadRequest, "encrypt",
 			fmt.Errorf("the plaintext must be 1 to %d bytes", backends.MaxPlaintext))
 	}
-	err = b.tokens.use(ctx, func(c *api.Client) error {
+	err = b.use(ctx, func(c *api.Client) error {
 		mark, err := b.transit(ctx, c, "hmac", transitRequest{
 			Input:     []byte(fingerprintInput),
 			Algorithm: fingerprintHash,
@@ -131,7 +146,7 @@ func (b *backend) Unwrap(ctx context.Context, wrapped backends.Wrapped) (unwrapp
 	if versionOf(ciphertext) == 0 {
 		return unwrapped, b.failure(backends.BadRequest, "decrypt", errors.New("the data is not a Transit ciphertext"))
 	}
-	err = b.tokens.use(ctx, func(c *api.Client) error {
+	err = b.use(ctx, func(c *api.Client) error {
 		opened, err := b.transit(ctx, c, "decrypt", transitRequest{Ciphertext: ciphertext})
 		if err == nil && len(opened.Plaintext) == 0 {
 			return b.failure(backends.Outage, "decrypt", errMalformed)
@@ -166,7 +181,7 @@ func (b *backend) transit(
 		sorted.Action, sorted.Key, sorted.Principal = operation, b.cfg.Key, b.cfg.identity().principal
 		return transitReply{}, sorted
 	}
-	requestid.Note(ctx, answer.RequestID)
+	transport.NoteRequestID(ctx, answer.RequestID)
 	return answer.Data, nil
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 // Vault or a proxy may echo a request, so a reply's text is only ever matched,
@@ -68,11 +68,11 @@ func sortError(err error, meaning func(refusal) *backends.Error) *backends.Error
 		return e
 	case errors.Is(err, errMalformed):
 		return &backends.Error{Err: errMalformed, Cure: cureOfSilence}
-	case netcause.Untrusted(err):
+	case transport.Untrusted(err):
 		const cure = "set caFile to the CA of Vault's certificate, and use a name that it covers"
-		return &backends.Error{Err: netcause.Of(err), Cure: cure}
+		return &backends.Error{Err: transport.Cause(err), Cure: cure}
 	}
-	return &backends.Error{Err: cmp.Or(netcause.Of(err), netcause.ErrNoReply), Cure: cureOfSilence}
+	return &backends.Error{Err: cmp.Or(transport.Cause(err), transport.ErrNoReply), Cure: cureOfSilence}
 }
 
 func (r refusal) ofTransit(operation, path string) *backends.Error {

@@ -142,12 +142,12 @@ func (b *backend) Identify(ctx context.Context) (string, error) {
 	if b.cfg.TokenFile == "" {
 		return principal, nil
 	}
-	return principal, b.tokens.Do(ctx, func(l *lease) error { return l.lifetime.lookUp(ctx, l.client) })
+	return principal, b.leases.Do(ctx, func(l *lease) error { return l.lifetime.lookUp(ctx, l.client) })
 }
 
 // TokenIsEnding reports whether a token from a file is near its end, or past it. The gateway warns of that.
 func (b *backend) TokenIsEnding() bool {
-	current, _, ok := b.tokens.Peek()
+	current, _, ok := b.leases.Peek()
 	if !ok {
 		return false
 	}
@@ -165,8 +165,8 @@ type tokenNotes struct {
 }
 
 func (b *backend) Notes() []byte {
-	notes := b.tokens.recalled.Load()
-	if current, _, ok := b.tokens.Peek(); ok && b.cfg.TokenFile != "" {
+	notes := b.recalled.Load()
+	if current, _, ok := b.leases.Peek(); ok && b.cfg.TokenFile != "" {
 		known := current.lifetime.known()
 		notes = &tokenNotes{1, digest.Short(current.client.Token()), known.expiry, known.granted}
 	}
@@ -180,6 +180,6 @@ func (b *backend) Notes() []byte {
 func (b *backend) Recall(text []byte) {
 	var notes tokenNotes
 	if json.Unmarshal(text, &notes) == nil && notes.Version == 1 {
-		b.tokens.recalled.Store(&notes)
+		b.recalled.Store(&notes)
 	}
 }

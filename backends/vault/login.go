@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hashicorp/vault/api"
-
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
 	"github.com/kmsgateway/kms-gateway/backends/internal/secretfile"
 	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
@@ -22,32 +20,29 @@ type loginRequest struct {
 	JWT      string `json:"jwt,omitempty"`
 }
 
-// login reads every file afresh and returns a client that has a token.
-func (c Config) login(
-	ctx context.Context, pool *transport.Pool, guard *lockoutGuard,
-) (_ *api.Client, expiry time.Time, err error) {
-	tlsConfig, err := c.readTLS()
+// login reads every file afresh and returns the lease of a token.
+func (b *backend) login(ctx context.Context) (_ *lease, expiry time.Time, err error) {
+	tlsConfig, err := b.cfg.readTLS()
 	if err != nil {
 		return nil, expiry, unreadable(err)
 	}
-	conn, err := newClient(c, pool.For(tlsConfig))
+	conn, err := newClient(b.cfg, b.pool.For(tlsConfig))
 	if err != nil {
 		return nil, expiry, err
 	}
-	if c.TokenFile != "" {
-		token, err := readToken(c.TokenFile)
+	if b.cfg.TokenFile != "" {
+		token, err := readToken(b.cfg.TokenFile)
 		if err != nil {
 			return nil, expiry, unreadable(err)
 		}
-		conn.SetToken(token)
-		return conn, expiry, nil
+		return b.newLease(conn, token), expiry, nil
 	}
 
-	mount, request, err := c.loginRequest()
+	mount, request, err := b.cfg.loginRequest()
 	if err != nil {
 		return nil, expiry, unreadable(err)
 	}
-	if err := guard.check(request.SecretID); err != nil {
+	if err := b.guard.check(request.SecretID); err != nil {
 		return nil, expiry, err
 	}
 	path, began := "auth/"+mount+"/login", time.Now()
@@ -57,17 +52,16 @@ func (c Config) login(
 	}
 	if err != nil {
 		sorted := sortError(err, refusal.ofLogin)
-		sorted.Action, sorted.Key, sorted.Principal = "log in", path, c.identity().principal
-		if c.AppRole != nil && refusalOf(err).isOfSecretID() {
-			return nil, expiry, guard.hold(request.SecretID, *sorted)
+		sorted.Action, sorted.Key, sorted.Principal = "log in", path, b.cfg.identity().principal
+		if b.cfg.AppRole != nil && refusalOf(err).isOfSecretID() {
+			return nil, expiry, b.guard.hold(request.SecretID, *sorted)
 		}
 		return nil, expiry, sorted
 	}
 	if answer.Auth.Seconds > 0 {
 		expiry = began.Add(time.Duration(answer.Auth.Seconds) * time.Second)
 	}
-	conn.SetToken(answer.Auth.Token)
-	return conn, expiry, nil
+	return b.newLease(conn, answer.Auth.Token), expiry, nil
 }
 
 func (c Config) loginRequest() (mount string, request loginRequest, err error) {

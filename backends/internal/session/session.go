@@ -15,7 +15,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/internal/fail"
-	"github.com/kmsgateway/kms-gateway/backends/internal/netcause"
+	"github.com/kmsgateway/kms-gateway/backends/internal/transport"
 )
 
 const (
@@ -40,7 +40,7 @@ type Source[T any] struct {
 
 // DeniedOrUntrusted is the Rejected of a source whose login also reads the CA file again.
 func DeniedOrUntrusted(err error) bool {
-	return backends.AsError(err).Kind == backends.Denied || netcause.Untrusted(err)
+	return backends.AsError(err).Kind == backends.Denied || transport.Untrusted(err)
 }
 
 // Keeper holds the current credentials.

@@ -1,4 +1,4 @@
-// Package transport gives a backend one set of HTTP connections, however often it logs in.
+// Package transport is what the backends that speak HTTP have in common.
 package transport
 
 import (
@@ -24,7 +24,7 @@ func New(config *tls.Config) *http.Transport {
 	}
 }
 
-// Pool holds a backend's transport. Its zero value is ready for use.
+// Pool gives a backend one set of connections, however often it logs in. Its zero value is ready for use.
 type Pool struct {
 	mu      sync.Mutex
 	current *http.Transport

@@ -1,4 +1,4 @@
-package cleartext
+package transport
 
 import "testing"
 
@@ -9,7 +9,7 @@ func TestOnlyPlainHTTPToAnotherHostIsWarnedOf(t *testing.T) {
 		"http://vault.example:8200": true, "HTTP://192.0.2.1": true, "http://localhost.example": true,
 		"http://127.0.0.1.example": true, "http://[2001:db8::1]": true,
 	} {
-		if got := Warning("https://first.example", endpoint); (got != "") != want {
+		if got := CleartextWarning("https://first.example", endpoint); (got != "") != want {
 			t.Errorf("%q: %q", endpoint, got)
 		}
 	}

@@ -1,6 +1,4 @@
-// Package netcause picks out the network's part in an HTTP client's error.
-// The rest of such an error may quote a request or a reply, and so a secret.
-package netcause
+package transport
 
 import (
 	"context"
@@ -14,8 +12,9 @@ import (
 // ErrNoReply stands for a failure of which nothing can be quoted.
 var ErrNoReply = errors.New("the connection gave no valid HTTP reply")
 
-// Of returns the part of err that is safe to show, or nil if there is none.
-func Of(err error) error {
+// Cause returns the network's part in an HTTP client's error, or nil if there is none.
+// The rest of such an error may quote a request or a reply, and so a secret.
+func Cause(err error) error {
 	if cause, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return cause
 	}

@@ -1,5 +1,4 @@
-// Package cleartext finds endpoints whose calls others on the network could read.
-package cleartext
+package transport
 
 import (
 	"net"
@@ -7,8 +6,8 @@ import (
 	"strings"
 )
 
-// Warning is about the first of the endpoints that lacks TLS and is not on this machine, or is "".
-func Warning(endpoints ...string) string {
+// CleartextWarning is about the first of the endpoints that lacks TLS and is not on this machine, or is "".
+func CleartextWarning(endpoints ...string) string {
 	for _, endpoint := range endpoints {
 		u, err := url.Parse(endpoint)
 		if err != nil || u.Scheme != "http" {
