@@ -63,7 +63,7 @@ func (l *Loaded) CloseExcept(kept ...*Loaded) {
 
 // open takes the backend from previous if its settings are unchanged, so that
 // it keeps its credentials and connections through a reload.
-func (l *Loaded) open(listen string, settings Provider, c choice, previous []*Loaded) (backends.Backend, error) {
+func (l *Loaded) open(listen string, settings Provider, open opener, previous []*Loaded) (backends.Backend, error) {
 	for _, o := range openedBy(previous) {
 		if o.listen != listen || !reflect.DeepEqual(o.settings, settings) {
 			continue
@@ -73,7 +73,7 @@ func (l *Loaded) open(listen string, settings Provider, c choice, previous []*Lo
 			return o.backend, nil
 		}
 	}
-	b, err := c.open()
+	b, err := open()
 	if err == nil {
 		l.opened = append(l.opened, opened{listen, settings, b})
 	}
@@ -82,14 +82,11 @@ func (l *Loaded) open(listen string, settings Provider, c choice, previous []*Lo
 
 // Open makes the file's backends, or shares those of previous, and checks the whole. It calls no backend.
 func (f *File) Open(previous ...*Loaded) (*Loaded, error) {
-	return f.open(previous, func(_ Provider, c choice) choice { return c })
+	return f.open(previous, func(c choice) opener { return c.open })
 }
 
-// adapter may replace the way in which a backend is made from its settings.
-type adapter func(Provider, choice) choice
-
 // open is Open with each backend made by what adapt returns for it.
-func (f *File) open(previous []*Loaded, adapt adapter) (*Loaded, error) {
+func (f *File) open(previous []*Loaded, adapt func(choice) opener) (*Loaded, error) {
 	l := &Loaded{Config: gateway.Config{HealthAddress: defaultHealthAddress, AccessDeniedGrace: defaultGrace}}
 	l.Needs = f.Needs()
 	l.StateDir, l.StateDirIsDefault, l.KeyCacheDir = f.EffectiveStateDir(), f.StateDir == nil, f.KeyCacheDir
@@ -107,7 +104,7 @@ func (f *File) open(previous []*Loaded, adapt adapter) (*Loaded, error) {
 	return l, nil
 }
 
-func (f *File) openKeyrings(l *Loaded, previous []*Loaded, adapt adapter) error {
+func (f *File) openKeyrings(l *Loaded, previous []*Loaded, adapt func(choice) opener) error {
 	for i, k := range f.Keyrings {
 		path := fmt.Sprintf("keyrings.%d", i)
 		ring, err := f.keyring(path, k)
@@ -120,7 +117,7 @@ func (f *File) openKeyrings(l *Loaded, previous []*Loaded, adapt adapter) error 
 			if err != nil {
 				return f.fault(path, err)
 			}
-			member.Backend, err = l.open(ring.Listen, b.Provider, adapt(b.Provider, c), previous)
+			member.Backend, err = l.open(ring.Listen, b.Provider, adapt(c), previous)
 			if err != nil {
 				return f.fault(path+"."+c.key, err)
 			}
@@ -145,7 +142,7 @@ func (b Backend) member() (policy.Member, choice, error) {
 		SettingsID:     b.settingsID(),
 	}
 	c, err := b.chosen()
-	if b.Retired && c.openUnread != nil {
+	if b.Retired {
 		c.open = c.openUnread
 	}
 	if c.legacy != nil {

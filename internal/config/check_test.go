@@ -11,7 +11,7 @@ import (
 func TestABackendThatIsLeftOutHidesNoOtherFault(t *testing.T) {
 	t.Parallel()
 	const hsm = "{name: hsm, pkcs11: {moduleFile: /m.so, token: t, key: k, pinFile: /pin}"
-	withoutCgo := func(_ Provider, c choice) choice {
+	withoutCgo := func(c choice) choice {
 		return choice{key: c.key, open: func() (backends.Backend, error) {
 			b, err := c.open()
 			if err == nil && c.key == "pkcs11" {
@@ -31,13 +31,13 @@ func TestABackendThatIsLeftOutHidesNoOtherFault(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, static := f.open(nil, func(p Provider, c choice) choice { return p.orAbsent(withoutCgo(p, c)) })
+		_, static := f.open(nil, func(c choice) opener { return orAbsent(withoutCgo(c)) })
 		for _, err := range []error{static, f.Check()} {
 			if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: got %v, want %q", list, err, want)
 			}
 		}
-		if _, err := f.open(nil, withoutCgo); err == nil {
+		if _, err := f.open(nil, func(c choice) opener { return withoutCgo(c).open }); err == nil {
 			t.Errorf("%s: a daemon without PKCS#11 would start", list)
 		}
 	}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -31,16 +30,9 @@ type decoder struct {
 	nodes    int
 }
 
-// lineError is a fault at a line of the file.
-type lineError struct {
-	line int
-	err  error
-}
+func atLine(line int, problem string) error { return fmt.Errorf("line %d: %s", line, problem) }
 
-func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
-func (e *lineError) Unwrap() error { return e.err }
-
-func at(n *yaml.Node, problem string) error { return &lineError{n.Line, errors.New(problem)} }
+func at(n *yaml.Node, problem string) error { return atLine(n.Line, problem) }
 
 func (d *decoder) resolve(n *yaml.Node) (*yaml.Node, error) {
 	d.nodes++

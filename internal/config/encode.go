@@ -15,11 +15,14 @@ import (
 )
 
 // Marshal returns the file as YAML that Parse reads.
-func (f *File) Marshal() ([]byte, error) {
+func (f *File) Marshal() ([]byte, error) { return Format(encode(reflect.ValueOf(f))) }
+
+// Format writes a config's nodes as text.
+func Format(root *yaml.Node) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	err := cmp.Or(encoder.Encode(encode(reflect.ValueOf(f))), encoder.Close())
+	err := cmp.Or(encoder.Encode(root), encoder.Close())
 	return out.Bytes(), err
 }
 

@@ -17,7 +17,16 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-const maxFileSize = text.MiB
+const (
+	maxFileSize = text.MiB
+	// DefaultStateDir is stateDir, unless a config file says otherwise.
+	DefaultStateDir = "/var/lib/kms-gateway"
+	// UsualKeyCacheDir is where generated configs put keyCacheDir, which has no default.
+	UsualKeyCacheDir = "/run/kms-gateway"
+	// UsualRotationPeriod is what a generated config has. It leaves a month for the data to follow before a KEK is
+	// 90 days old.
+	UsualRotationPeriod = 60 * 24 * time.Hour
+)
 
 // File is a config file as written, with no defaults filled in.
 type File struct {
@@ -52,6 +61,22 @@ type Backend struct {
 	DecryptOnly    bool   `yaml:"decryptOnly,omitempty"`
 	Retired        bool   `yaml:"retired,omitempty"`
 	Legacy         *bool  `yaml:"legacy,omitempty"`
+}
+
+// EffectiveStateDir returns stateDir with its default filled in. It is "" if the file turns it off.
+func (f *File) EffectiveStateDir() string {
+	if f.StateDir == nil {
+		return DefaultStateDir
+	}
+	return *f.StateDir
+}
+
+// Backends lists those of every keyring.
+func (f *File) Backends() (all []Backend) {
+	for _, k := range f.Keyrings {
+		all = append(all, k.Backends...)
+	}
+	return all
 }
 
 // ReadFile parses the config file at path. It opens no backend.
@@ -98,9 +123,7 @@ func document(data []byte) (*yaml.Node, error) {
 	isControl := func(r rune) bool { return r < ' ' && r != '\t' && r != '\r' }
 	for i, line := range bytes.Split(data, []byte("\n")) {
 		if !utf8.Valid(line) || bytes.ContainsFunc(line, isControl) {
-			return nil, &lineError{
-				i + 1, errors.New("this is not UTF-8 text; save the file as UTF-8, without control characters"),
-			}
+			return nil, atLine(i+1, "this is not UTF-8 text; save the file as UTF-8, without control characters")
 		}
 	}
 	var root *yaml.Node
@@ -127,13 +150,10 @@ func document(data []byte) (*yaml.Node, error) {
 func syntaxError(data []byte, err error) error {
 	for i, line := range strings.Split(string(data), "\n") {
 		if text := strings.TrimLeft(line, " "); strings.HasPrefix(text, "\t") && strings.TrimSpace(text) != "" {
-			return &lineError{i + 1, errors.New("this line is indented with a tab, which YAML forbids; use spaces")}
+			return atLine(i+1, "this line is indented with a tab, which YAML forbids; use spaces")
 		}
 		if strings.Contains(line, ":\u00a0") || strings.HasPrefix(line, "\u00a0") {
-			return &lineError{
-				i + 1,
-				errors.New("this line has a no-break space, as text pasted from a web page may; use plain spaces"),
-			}
+			return atLine(i+1, "this line has a no-break space, as text pasted from a web page may; use plain spaces")
 		}
 	}
 	problem := strings.TrimPrefix(err.Error(), "yaml: ")
@@ -149,5 +169,5 @@ func (f *File) fault(path string, err error) error {
 	for f.lines[path] == 0 && path != "" {
 		path = path[:max(0, strings.LastIndex(path, "."))]
 	}
-	return &lineError{f.lines[path], err}
+	return fmt.Errorf("line %d: %w", f.lines[path], err)
 }

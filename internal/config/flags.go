@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -111,9 +112,16 @@ func Normalize(set *pflag.FlagSet, args []string) []string {
 }
 
 // Given reports whether any of the flags was set.
-func (f *Flags) Given() (given bool) {
-	f.set.VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })
-	return given
+func (f *Flags) Given() bool { return f.firstGiven() != "" }
+
+// firstGiven names a flag that was set, other than those in except.
+func (f *Flags) firstGiven(except ...string) (name string) {
+	f.set.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed && !slices.Contains(except, flag.Name) {
+			name = cmp.Or(name, flag.Name)
+		}
+	})
+	return name
 }
 
 // ProbeAPIVersion returns the value of --health-kms-version if it is valid.

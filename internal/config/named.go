@@ -5,8 +5,10 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
+	"github.com/kmsgateway/kms-gateway/backends/local"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
@@ -14,24 +16,17 @@ import (
 type NamedFile struct{ Setting, Path string }
 
 // NamedFiles lists the files that the backends read.
-func (f *File) NamedFiles() []NamedFile { return namedFiles(reflect.ValueOf(f.Keyrings), "") }
+func (f *File) NamedFiles() []NamedFile { return namedFiles(f.Backends()) }
 
 // NeededFiles is NamedFiles without those of retired backends.
-func (f *File) NeededFiles() (files []NamedFile) {
-	for _, k := range f.Keyrings {
-		for _, b := range k.Backends {
-			if !b.Retired {
-				files = append(files, namedFiles(reflect.ValueOf(b), "")...)
-			}
-		}
-	}
-	return files
+func (f *File) NeededFiles() []NamedFile {
+	return namedFiles(slices.DeleteFunc(f.Backends(), func(b Backend) bool { return b.Retired }))
 }
 
 // NeededFiles lists the files that the backends would need if the config file lay in dir.
 func (f *Flags) NeededFiles(dir string) ([]NamedFile, error) {
 	if f.file == "" {
-		return namedFiles(reflect.ValueOf(f.localKeyFile), "keyFile"), nil
+		return namedFiles([]Backend{{Provider: Provider{Local: &local.Config{KeyFile: f.localKeyFile}}}}), nil
 	}
 	info, err := os.Stat(f.file)
 	if err != nil {
@@ -52,21 +47,12 @@ func (f *Flags) NeededFiles(dir string) ([]NamedFile, error) {
 }
 
 // namedFiles follows the decoder's rule: a key that ends in "File" is a path.
-func namedFiles(v reflect.Value, key string) (files []NamedFile) {
-	v = reflect.Indirect(v)
-	switch v.Kind() {
-	case reflect.Struct:
-		for key, field := range Keys(v.Type()) {
-			files = append(files, namedFiles(v.FieldByIndex(field.Index), key)...)
-		}
-	case reflect.Slice:
-		for i := range v.Len() {
-			files = append(files, namedFiles(v.Index(i), key)...)
-		}
-	case reflect.String:
-		if strings.HasSuffix(key, "File") && v.String() != "" {
+func namedFiles(all []Backend) (files []NamedFile) {
+	walk(reflect.ValueOf(all), "", func(path string, v reflect.Value) {
+		key := path[strings.LastIndex(path, ".")+1:]
+		if strings.HasSuffix(key, "File") {
 			files = append(files, NamedFile{key, filepath.Clean(v.String())})
 		}
-	}
+	})
 	return files
 }

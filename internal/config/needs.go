@@ -15,10 +15,8 @@ type Need struct {
 
 // Needs goes by the settings alone, so it cannot find every such backend.
 func (f *File) Needs() (needs []Need) {
-	for _, k := range f.Keyrings {
-		for _, b := range k.Backends {
-			needs = append(needs, b.needs()...)
-		}
+	for _, b := range f.Backends() {
+		needs = append(needs, b.needs()...)
 	}
 	return needs
 }

@@ -45,14 +45,16 @@ func (p Provider) choices() []choice {
 	}
 }
 
-// choice is a type of backend. open is nil unless it is the one that is set.
+// opener makes a backend.
+type opener func() (backends.Backend, error)
+
+// choice is a type of backend. Only the one that is set has more than a key.
 type choice struct {
-	key  string
-	open func() (backends.Backend, error)
+	key string
+	// openUnread is open, but reads no file.
+	open, openUnread opener
 	// legacy is nil unless the settings have a say in the backend's legacy key.
 	legacy legacyRule
-	// openUnread is set for a type whose open reads a file. It reads none.
-	openUnread func() (backends.Backend, error)
 }
 
 // legacyRule is the settings of a type of backend that has a default, or a demand, for legacy.
@@ -66,6 +68,7 @@ func choose[C any](key string, settings *C, open func(C) (backends.Backend, erro
 		return choice{key: key}
 	}
 	c := choice{key: key, open: func() (backends.Backend, error) { return open(*settings) }}
+	c.openUnread = c.open
 	c.legacy, _ = any(settings).(legacyRule)
 	if lazy, ok := any(settings).(interface {
 		Unread() (backends.Backend, error)

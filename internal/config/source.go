@@ -1,12 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
-	"slices"
-
-	"github.com/spf13/pflag"
 )
 
 // Reloadable reports whether there is a config file to read again.
@@ -29,7 +25,10 @@ func (f *Flags) Load(previous ...*Loaded) (*Loaded, error) {
 		}
 		return l, nil
 	}
-	if name := f.clash(); name != "" {
+	// The file decides every matter but those of the whole process.
+	name := f.firstGiven("config", "health-port", "healthz-path", "livez-path", "health-kms-version",
+		"access-denied-grace")
+	if name != "" {
 		return nil, fmt.Errorf("--%s cannot be combined with --config; set it in the file", name)
 	}
 	file, err := ReadFile(f.file)
@@ -53,17 +52,4 @@ func (f *Flags) Load(previous ...*Loaded) (*Loaded, error) {
 		return nil, err
 	}
 	return l, nil
-}
-
-// clash returns a flag that was given although the file decides its matter.
-func (f *Flags) clash() (name string) {
-	processWide := []string{
-		"config", "health-port", "healthz-path", "livez-path", "health-kms-version", "access-denied-grace",
-	}
-	f.set.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed && !slices.Contains(processWide, flag.Name) {
-			name = cmp.Or(name, flag.Name)
-		}
-	})
-	return name
 }
