@@ -20,30 +20,24 @@ const (
 	agent     = "agent"
 )
 
-const hostedFlags = "key-cache role-arn namespace policy-arn kube2iam-role " +
-	"agent kubeconfig-secret socket rewrap settle "
-
 type target struct {
 	name     string
 	generate func(plan.Options) (plan.Output, error)
-	// takes lists those of the target-specific flags that it reads.
-	takes string
 }
 
 func all() []target {
 	return []target{
-		{"kops", kops.Generate, "key-cache cluster role-arn"},
-		{"kubeadm", targets.Kubeadm, "key-cache cluster kubernetes-version node-encryption-config"},
-		{"cluster-api", targets.ClusterAPI, "key-cache cluster"},
-		{"talos", targets.Talos, "key-cache cluster"},
-		{"static-pod", targets.StaticPod, "key-cache"},
-		{"systemd", targets.Systemd, "key-cache"},
-		{"sidecar", targets.Sidecar, hostedFlags + "encryption-volume node-server"},
-		{"kamaji", targets.Kamaji, hostedFlags + "cluster"},
-		{"iam", targets.IAM, "role-arn"},
-		{rewrapJob, targets.RewrapJob, "namespace resource force server reports-namespace api-servers"},
-		{agent, targets.Agent, "namespace resource server socket node-server node-encryption-config " +
-			"rewrap settle api-servers"},
+		{"kops", kops.Generate},
+		{"kubeadm", targets.Kubeadm},
+		{"cluster-api", targets.ClusterAPI},
+		{"talos", targets.Talos},
+		{"static-pod", targets.StaticPod},
+		{"systemd", targets.Systemd},
+		{"sidecar", targets.Sidecar},
+		{"kamaji", targets.Kamaji},
+		{"iam", targets.IAM},
+		{rewrapJob, targets.RewrapJob},
+		{agent, targets.Agent},
 	}
 }
 
@@ -68,7 +62,6 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 	if i < 0 {
 		return plan.Output{}, fmt.Errorf("there is no target %q; choose from %s", name, strings.Join(Targets(), ", "))
 	}
-	t := all()[i]
 	if name == rewrapJob && (describesGateway(o) || o.ConfigFile != "") {
 		return plan.Output{}, errors.New("the rewrap-job target takes only --image, --namespace, --resource, " +
 			"--encryption-config, --reports-namespace, --api-servers, --server and --force; remove the other flags")
@@ -85,35 +78,36 @@ func Generate(name string, o plan.Options) (plan.Output, error) {
 			"Use the instance profile, with assumeRole for a role of its own")
 	}
 	for _, flag := range []struct {
-		name  string
-		given bool
+		name    string
+		given   bool
+		targets string
 	}{
-		{"key-cache", o.KeyCache},
-		{"cluster", o.ClusterFile != ""},
-		{"role-arn", len(o.RoleARNs) > 0},
-		{"kubernetes-version", o.KubernetesVersion != ""},
-		{"namespace", o.Namespace != ""},
-		{"policy-arn", len(o.PolicyARNs) > 0},
-		{"kube2iam-role", o.Kube2IAMRole != ""},
-		{"agent", o.Agent},
-		{"kubeconfig-secret", o.KubeconfigSecret != ""},
-		{"encryption-volume", o.EncryptionVolume != ""},
-		{"resource", len(o.Resources) > 0},
-		{"force", o.Force},
-		{"server", o.Server != ""},
-		{"socket", o.Socket != ""},
-		{"node-server", o.NodeServer != ""},
-		{"node-encryption-config", o.NodeEncryptionConfig != ""},
-		{"reports-namespace", o.ReportsNamespace != ""},
-		{"rewrap", o.Rewrap},
-		{"settle", o.Settle != ""},
-		{"api-servers", o.APIServers != 0},
+		{"key-cache", o.KeyCache, "kops kubeadm cluster-api talos static-pod systemd sidecar kamaji"},
+		{"cluster", o.ClusterFile != "", "kops kubeadm cluster-api talos kamaji"},
+		{"role-arn", len(o.RoleARNs) > 0, "kops sidecar kamaji iam"},
+		{"kubernetes-version", o.KubernetesVersion != "", "kubeadm"},
+		{"namespace", o.Namespace != "", "sidecar kamaji rewrap-job agent"},
+		{"policy-arn", len(o.PolicyARNs) > 0, "sidecar kamaji"},
+		{"kube2iam-role", o.Kube2IAMRole != "", "sidecar kamaji"},
+		{"agent", o.Agent, "sidecar kamaji"},
+		{"kubeconfig-secret", o.KubeconfigSecret != "", "sidecar kamaji"},
+		{"encryption-volume", o.EncryptionVolume != "", "sidecar"},
+		{"resource", len(o.Resources) > 0, "rewrap-job agent"},
+		{"force", o.Force, "rewrap-job"},
+		{"server", o.Server != "", "rewrap-job agent"},
+		{"socket", o.Socket != "", "sidecar kamaji agent"},
+		{"node-server", o.NodeServer != "", "sidecar agent"},
+		{"node-encryption-config", o.NodeEncryptionConfig != "", "kubeadm agent"},
+		{"reports-namespace", o.ReportsNamespace != "", "rewrap-job"},
+		{"rewrap", o.Rewrap, "sidecar kamaji agent"},
+		{"settle", o.Settle != "", "sidecar kamaji agent"},
+		{"api-servers", o.APIServers != 0, "rewrap-job agent"},
 	} {
-		if flag.given && !slices.Contains(strings.Fields(t.takes), flag.name) {
+		if flag.given && !slices.Contains(strings.Fields(flag.targets), name) {
 			return plan.Output{}, fmt.Errorf("--%s does not apply to the %s target; remove it", flag.name, name)
 		}
 	}
-	out, err := t.generate(o)
+	out, err := all()[i].generate(o)
 	out.Set = gatewaySet
 	if slices.Contains([]string{"iam", rewrapJob, agent}, name) {
 		out.Set = name

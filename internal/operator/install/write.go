@@ -53,16 +53,9 @@ func Write(dir string, out plan.Output) error {
 	for _, f := range out.Files {
 		written.Files[f.Name] = ledgerEntry{out.Set, digest(f.Data)}
 	}
-	ledgerFile, err := plan.JSONFile(ledgerName, "", written)
-	if err != nil {
-		return err
-	}
-	ledgerFile.Secret = true // It has digests of files that are.
-	return writeFiles(dir, append(slices.Clip(out.Files), ledgerFile))
-}
-
-func writeFiles(dir string, files []plan.File) error {
-	for _, f := range files {
+	// The ledger is secret, since it has digests of files that are.
+	ledgerFile := plan.File{Name: ledgerName, Data: plan.JSON(written), Secret: true}
+	for _, f := range append(slices.Clip(out.Files), ledgerFile) {
 		mode := fs.FileMode(0o644)
 		if f.Secret {
 			mode = 0o600

@@ -29,8 +29,7 @@ func (old *plugin) readAEP(pod corev1.Pod, c *corev1.Container) error {
 		return err
 	}
 	for _, name := range flags.Dropped {
-		old.notes = append(old.notes, fmt.Sprintf(
-			"--%s is dropped: the gateway probes by itself and answers at /healthz and /livez.", name))
+		old.Notef("--%s is dropped: the gateway probes by itself and answers at /healthz and /livez.", name)
 	}
 	file := &config.File{Version: 1}
 	if flags.HealthPort != "" {

@@ -46,8 +46,8 @@ func (s *spec) grant(p *plan.Plan, present *config.File) ([]plan.File, error) {
 	}
 	if !sawControlPlane && len(p.RoleARNs) == 0 {
 		managed = append(managed, "master")
-		p.Notes = append(p.Notes,
-			"No control-plane InstanceGroup was given. If those have instance profiles of their own, give --role-arn.")
+		p.Notef("No control-plane InstanceGroup was given. " +
+			"If those have instance profiles of their own, give --role-arn.")
 	}
 	for _, key := range managed {
 		if err := s.addStatements(key, statements); err != nil {
@@ -55,23 +55,21 @@ func (s *spec) grant(p *plan.Plan, present *config.File) ([]plan.File, error) {
 		}
 	}
 	if len(managed) > 0 {
-		p.Notes = append(p.Notes,
-			"With encryptionConfig, kOps lets the control plane use every KMS key. "+
-				"For a key policy that narrows this, run: kms-gatewayctl manifests iam")
+		p.Notef("With encryptionConfig, kOps lets the control plane use every KMS key. " +
+			"For a key policy that narrows this, run: kms-gatewayctl manifests iam")
 	}
 	if len(p.RoleARNs) == 0 {
 		return nil, nil
 	}
-	file, err := plan.JSONFile("iam-policy.json", "the policy to attach to each --role-arn",
-		plan.NewPolicy(statements...))
-	return []plan.File{file}, err
+	file := plan.PolicyFile("iam-policy.json", "the policy to attach to each --role-arn", statements...)
+	return []plan.File{file}, nil
 }
 
 // addStatements appends to a role's additionalPolicies those statements that it lacks.
 func (s *spec) addStatements(key string, statements []plan.Statement) error {
 	policies := ensure(s.cluster, "additionalPolicies", yaml.MappingNode)
-	if key == "master" && index(policies, "control-plane") >= 0 {
-		if index(policies, key) >= 0 {
+	if key == "master" && plan.Index(policies, "control-plane") >= 0 {
+		if plan.Index(policies, key) >= 0 {
 			return fmt.Errorf("additionalPolicies has both %s and control-plane, of which kOps keeps one at random; "+
 				"join them", key)
 		}
@@ -85,14 +83,8 @@ func (s *spec) addStatements(key string, statements []plan.Statement) error {
 	}
 	had := len(all)
 	for _, statement := range statements {
-		want, err := json.Marshal(statement)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(all, func(have json.RawMessage) bool {
-			compact, err := json.Marshal(have)
-			return err == nil && bytes.Equal(compact, want)
-		}) {
+		want := plan.JSON(statement)
+		if !slices.ContainsFunc(all, func(have json.RawMessage) bool { return bytes.Equal(plan.JSON(have), want) }) {
 			all = append(all, want)
 		}
 	}
@@ -102,7 +94,6 @@ func (s *spec) addStatements(key string, statements []plan.Statement) error {
 	if err := plan.CheckPolicySize(all); err != nil {
 		return fmt.Errorf("additionalPolicies.%s: %w", key, err)
 	}
-	data, err := plan.JSON(all)
-	set(policies, key, text(string(data)))
-	return err
+	set(policies, key, text(string(plan.JSON(all))))
+	return nil
 }

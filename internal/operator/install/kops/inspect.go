@@ -11,6 +11,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 )
@@ -112,9 +113,7 @@ func (in *Inspection) readPlugin(name, at string, data []byte) bool {
 	if p.ours {
 		in.HealthAddress = p.config.HealthAddress
 		in.Files = append(in.Files, p.config.NeededFiles()...)
-		for _, k := range p.config.Keyrings {
-			in.Sockets = append(in.Sockets, encryptionfile.SocketOf(k.Listen))
-		}
+		in.Sockets = append(in.Sockets, plan.Sockets(p.config)...)
 	}
 	for _, pod := range p.pods {
 		if !pod.Spec.HostNetwork {

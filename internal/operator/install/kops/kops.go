@@ -6,14 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
-const (
-	podPath    = "/etc/kubernetes/manifests/kms-gateway.yaml"
-	configPath = "/etc/kms-gateway/config.yaml"
-)
+const podPath = "/etc/kubernetes/manifests/kms-gateway.yaml"
 
 // Generate returns the files and notes of the kops target.
 func Generate(o plan.Options) (plan.Output, error) {
@@ -40,10 +40,9 @@ func Generate(o plan.Options) (plan.Output, error) {
 	}
 	if unseen {
 		p.Steps = nil
-		p.Notes = slices.DeleteFunc(p.Notes, aboutSteps)
-		p.Notes = append(p.Notes,
-			"The spec has the gateway already, so its EncryptionConfiguration is left alone. "+
-				"Give --encryption-config to have it checked.")
+		p.Notes = slices.DeleteFunc(p.Notes, func(note string) bool { return strings.Contains(note, "step 1") })
+		p.Notef("The spec has the gateway already, so its EncryptionConfiguration is left alone. " +
+			"Give --encryption-config to have it checked.")
 	}
 	edited, err := old.giveWayTo(p)
 	if err != nil {
@@ -54,11 +53,11 @@ func Generate(o plan.Options) (plan.Output, error) {
 		return plan.Output{}, err
 	}
 	old.carryInto(pod)
-	manifest, err := plan.YAML(pod)
+	manifest, err := yaml.Marshal(pod)
 	if err != nil {
 		return plan.Output{}, err
 	}
-	s.putAsset("kms-gateway-config", configPath, "0644", p.ConfigFile.Data)
+	s.putAsset("kms-gateway-config", plan.ConfigPath, "0644", p.ConfigFile.Data)
 	s.putAsset("kms-gateway", podPath, "0600", manifest) // Its variables may hold credentials.
 	set(s.cluster, "encryptionConfig", boolean(true))
 	policy, iamErr := s.grant(p, old.config)
@@ -66,6 +65,6 @@ func Generate(o plan.Options) (plan.Output, error) {
 	file, fileErr := s.file()
 	return plan.Output{
 		Files: slices.Concat([]plan.File{file}, edited, policy, p.Steps, []plan.File{s.commands(p, file, policy)}),
-		Notes: slices.Concat(old.notes, p.Notes, s.proxyNotes(pod)),
+		Notes: slices.Concat(old.Notes, p.Notes, s.proxyNotes(pod)),
 	}, cmp.Or(iamErr, gateErr, fileErr)
 }

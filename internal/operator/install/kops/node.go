@@ -4,6 +4,8 @@ import (
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
 // get follows keys through mappings. What is missing is an empty node.
@@ -11,7 +13,7 @@ func get(n *yaml.Node, keys ...string) *yaml.Node {
 	for _, key := range keys {
 		// Decoding resolves aliases and merge keys; an entry of n's own is returned in place.
 		var merged map[string]yaml.Node
-		if i := index(n, key); i >= 0 {
+		if i := plan.Index(n, key); i >= 0 {
 			n = n.Content[i]
 		} else if n.Decode(&merged) == nil {
 			n = new(merged[key])
@@ -25,19 +27,9 @@ func get(n *yaml.Node, keys ...string) *yaml.Node {
 	return n
 }
 
-// index finds a key's value in a mapping's content.
-func index(n *yaml.Node, key string) int {
-	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
-		if n.Content[i].Value == key {
-			return i + 1
-		}
-	}
-	return -1
-}
-
 // set gives a key its value, and keeps the old value's comments.
 func set(n *yaml.Node, key string, value *yaml.Node) {
-	if i := index(n, key); i >= 0 {
+	if i := plan.Index(n, key); i >= 0 {
 		old := n.Content[i]
 		value.HeadComment, value.LineComment, value.FootComment = old.HeadComment, old.LineComment, old.FootComment
 		*old = *value

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
@@ -20,10 +18,9 @@ func newPlan(o plan.Options, old *plugin) (*plan.Plan, error) {
 		return nil, err
 	}
 	return plan.New(o, plan.Layout{
-		Socket:     old.dir.String() + "/kmsplugin/socket.sock",
-		ConfigPath: configPath,
-		Config:     file,
-		Endpoint:   old.moveEndpoint,
+		Socket:   old.dir.String() + "/kmsplugin/socket.sock",
+		Config:   file,
+		Endpoint: old.moveEndpoint,
 	})
 }
 
@@ -40,20 +37,14 @@ func (old *plugin) chooseConfig(o plan.Options) (*config.File, error) {
 	if keyGiven {
 		return nil, errors.New("--config excludes --key and --encryption-context; set them in the file")
 	}
-	name, err := filepath.Abs(o.ConfigFile)
+	file, err := plan.ReadConfig(o.ConfigFile)
 	if err != nil {
 		return nil, err
 	}
-	file, err := config.ReadFile(name)
-	if err != nil {
-		return nil, err
-	}
-	for i := range file.Keyrings {
-		if k := &file.Keyrings[i]; old.dir.reachable(k.Listen) != k.Listen {
-			old.notes = append(old.notes, fmt.Sprintf(
-				"The keyring at %q listens at %q instead, which kube-apiserver mounts.",
-				k.Listen, old.dir.reachable(k.Listen)))
-			k.Listen = old.dir.reachable(k.Listen)
+	for i, k := range file.Keyrings {
+		if to := old.dir.reachable(k.Listen); to != k.Listen {
+			old.Notef("The keyring at %q listens at %q instead, which kube-apiserver mounts.", k.Listen, to)
+			file.Keyrings[i].Listen = to
 		}
 	}
 	return file, nil
@@ -81,11 +72,8 @@ func (old *plugin) giveWayTo(p *plan.Plan) ([]plan.File, error) {
 
 // hasKey reports whether a backend has this AWS key and, if one is given, this encryption context.
 func hasKey(file *config.File, key string, context map[string]string) bool {
-	matches := func(b config.Backend) bool {
+	return slices.ContainsFunc(file.Backends(), func(b config.Backend) bool {
 		return b.AWS != nil && b.AWS.Key == key && (len(context) == 0 || maps.Equal(b.AWS.EncryptionContext, context))
-	}
-	return slices.ContainsFunc(file.Keyrings, func(k config.Keyring) bool {
-		return slices.ContainsFunc(k.Backends, matches)
 	})
 }
 
@@ -95,16 +83,10 @@ func (old *plugin) moveEndpoint(provider, endpoint string) string {
 	old.inUse = true
 	to := old.dir.reachable(endpoint)
 	if to != endpoint {
-		old.notes = append(old.notes, fmt.Sprintf("The provider %q moves from %q to %q: "+
+		old.Notef("The provider %q moves from %q to %q: "+
 			"kube-apiserver cannot see the old socket, or its directory holds keys. "+
 			"Its name and API version stay, so its data stays readable. "+
-			"Roll out the spec and the EncryptionConfiguration together.",
-			provider, endpoint, to))
+			"Roll out the spec and the EncryptionConfiguration together.", provider, endpoint, to)
 	}
 	return to
-}
-
-// aboutSteps recognises the plan's notes on rolling out EncryptionConfigurations.
-func aboutSteps(note string) bool {
-	return strings.Contains(note, "--encryption-config") || strings.Contains(note, "step 1")
 }

@@ -21,14 +21,15 @@ const aepName = "aws-encryption-provider"
 
 // plugin is what a spec runs already: aws-encryption-provider, the gateway, or nothing.
 type plugin struct {
+	// Draft has the notes on what becomes of it.
+	plan.Draft
 	// config is nil for nothing. ours says that it is the gateway's own file.
 	config *config.File
 	ours   bool
 	// inUse says that the present EncryptionConfiguration has a KMS provider.
 	inUse bool
 	// pods have the variables, mounts and arguments to carry over.
-	pods  []corev1.Pod
-	notes []string
+	pods []corev1.Pod
 	// sockets are aws-encryption-provider's on the host, before any move.
 	sockets []string
 	dir     serverDir
@@ -45,7 +46,7 @@ func (s *spec) takePlugin() (*plugin, error) {
 		var kept []*yaml.Node
 		for _, asset := range list.Content {
 			name, at := get(asset, "name").Value, get(asset, "path").Value
-			if (i > 0 || asset.Alias != nil) && (at == podPath || at == configPath) {
+			if (i > 0 || asset.Alias != nil) && (at == podPath || at == plan.ConfigPath) {
 				return nil, fmt.Errorf("the file asset %q would hide the gateway's %s; "+
 					"write it out in the Cluster, or remove it", name, at)
 			}
@@ -54,8 +55,7 @@ func (s *spec) takePlugin() (*plugin, error) {
 				return nil, fmt.Errorf("the file asset %q: %w", name, err)
 			}
 			if remove {
-				old.notes = append(old.notes, fmt.Sprintf(
-					"The gateway replaces the file asset %q, with its keys and settings.", name))
+				old.Notef("The gateway replaces the file asset %q, with its keys and settings.", name)
 			} else {
 				kept = append(kept, asset)
 			}
@@ -86,8 +86,8 @@ func content(asset *yaml.Node) []byte {
 
 // read takes in one asset, and reports whether it is to go.
 func (old *plugin) read(at string, data []byte) (remove bool, err error) {
-	if at == configPath {
-		file, err := config.Parse(data, path.Dir(configPath))
+	if at == plan.ConfigPath {
+		file, err := config.Parse(data, path.Dir(plan.ConfigPath))
 		if err != nil {
 			return false, err
 		}
@@ -163,35 +163,23 @@ func (old *plugin) carryInto(pod *corev1.Pod) {
 				}
 			}
 			for _, m := range c.VolumeMounts {
-				host := hostPath(from, m)
-				ownMount := slices.ContainsFunc(to.VolumeMounts, func(n corev1.VolumeMount) bool {
-					return n.MountPath == m.MountPath
-				})
-				if ownMount || strings.HasPrefix(m.Name, plan.Name+"-") {
-					continue
-				}
-				if host == nil || exposesKeys(path.Join(host.Path, m.SubPath)) {
-					old.notes = append(old.notes, fmt.Sprintf(
-						"The mount at %q is dropped: it is no host path, or it exposes the API server's keys.",
-						m.MountPath))
-					continue
-				}
-				m.Name, m.ReadOnly = fmt.Sprint("kept-", len(pod.Spec.Volumes)), true
-				to.VolumeMounts = append(to.VolumeMounts, m)
-				pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
-					Name:         m.Name,
-					VolumeSource: corev1.VolumeSource{HostPath: host},
-				})
+				old.carryMount(&pod.Spec, m, from.Spec.Volumes)
 			}
 		}
 	}
 }
 
-func hostPath(pod corev1.Pod, m corev1.VolumeMount) *corev1.HostPathVolumeSource {
-	for _, v := range pod.Spec.Volumes {
-		if v.Name == m.Name {
-			return v.HostPath
-		}
+func (old *plugin) carryMount(pod *corev1.PodSpec, m corev1.VolumeMount, from []corev1.Volume) {
+	if plan.MountAt(*pod, m.MountPath) >= 0 || strings.HasPrefix(m.Name, plan.Name+"-") {
+		return
 	}
-	return nil
+	i := slices.IndexFunc(from, func(v corev1.Volume) bool { return v.Name == m.Name })
+	if i < 0 || from[i].HostPath == nil || exposesKeys(path.Join(from[i].HostPath.Path, m.SubPath)) {
+		old.Notef("The mount at %q is dropped: it is no host path, or it exposes the API server's keys.", m.MountPath)
+		return
+	}
+	m.Name, m.ReadOnly = fmt.Sprint("kept-", len(pod.Volumes)), true
+	pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts, m)
+	host := corev1.VolumeSource{HostPath: from[i].HostPath}
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: m.Name, VolumeSource: host})
 }

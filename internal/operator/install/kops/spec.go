@@ -76,7 +76,7 @@ func checkCluster(root *yaml.Node) error {
 		if !n.IsZero() && n.Tag != "!!null" && n.Kind != field.kind {
 			return fmt.Errorf("line %d: %s has the wrong type; give a spec that kOps accepts", n.Line, key)
 		}
-		if n.Anchor != "" || index(n, "<<") >= 0 {
+		if n.Anchor != "" || plan.Index(n, "<<") >= 0 {
 			return fmt.Errorf("line %d: %s is shared through a YAML anchor, so an edit would change more than it; "+
 				"write it out", n.Line, key)
 		}
@@ -106,7 +106,7 @@ func (s *spec) putAsset(name, path, mode string, content []byte) {
 	})
 	set(asset, "mode", text(mode))
 	set(asset, "content", text(string(content)))
-	if index(asset, "isBase64") >= 0 {
+	if plan.Index(asset, "isBase64") >= 0 {
 		set(asset, "isBase64", boolean(false))
 	}
 }

@@ -11,7 +11,7 @@ import (
 func (s *spec) allowKMSVersions(p *plan.Plan) error {
 	minor := s.minorVersion()
 	if !minor.Has(kubeversion.KopsProbesLivez) {
-		p.Notes = append(p.Notes, "Take care: "+healthzProbed()+".")
+		p.Notef("Take care: %s.", healthzProbed())
 	}
 	if minor == kubeversion.Unknown || len(p.Steps) == 0 {
 		return nil
@@ -23,8 +23,7 @@ func (s *spec) allowKMSVersions(p *plan.Plan) error {
 		server := ensure(s.cluster, "kubeAPIServer", yaml.MappingNode)
 		gates := ensure(server, "featureGates", yaml.MappingNode)
 		set(gates, "KMSv1", text("true"))
-		p.Notes = append(p.Notes,
-			"The spec turns on the KMSv1 feature gate, without which the API server refuses a v1 provider.")
+		p.Notef("The spec turns on the KMSv1 feature gate, without which the API server refuses a v1 provider.")
 	}
 	return nil
 }

@@ -32,20 +32,18 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 	case len(o.EncryptionContext) > 0:
 		return errors.New("--encryption-context goes with --key; with --config, set encryptionContext in the file")
 	default:
-		name, err := filepath.Abs(o.ConfigFile)
+		p.Config, err = ReadConfig(o.ConfigFile)
 		if err != nil {
 			return err
 		}
-		p.Config, err = config.ReadFile(name)
-		if err != nil {
-			return err
-		}
+	}
+	health := "127.0.0.1:8083"
+	if l.Hosted {
+		health = ":8083"
+		p.shareSockets()
 	}
 	if o.MetricsAddress != "" || p.Config.HealthAddress == nil {
-		p.Config.HealthAddress = new(cmp.Or(o.MetricsAddress, l.HealthAddress, "127.0.0.1:8083"))
-	}
-	if l.Hosted {
-		p.shareSockets()
+		p.Config.HealthAddress = new(cmp.Or(o.MetricsAddress, health))
 	}
 	if err := p.addDirectories(l); err != nil {
 		return err
@@ -56,9 +54,18 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 	if !l.Hosted {
 		p.noteNeeds()
 	}
-	p.ConfigFile = File{Name: "config.yaml", Purpose: "the gateway's config; install as " + p.ConfigPath}
+	p.ConfigFile = File{Name: "config.yaml", Purpose: "the gateway's config; install as " + ConfigPath}
 	p.ConfigFile.Data, err = p.Config.Marshal()
 	return err
+}
+
+// ReadConfig reads a gateway's config, and makes its paths absolute.
+func ReadConfig(name string) (*config.File, error) {
+	name, err := filepath.Abs(name)
+	if err != nil {
+		return nil, err
+	}
+	return config.ReadFile(name)
 }
 
 // keyringOfKey serves --key. In place of another plugin it writes what that plugin reads, since the
@@ -75,7 +82,7 @@ func (p *Plan) keyringOfKey(l Layout, present *apiv1.EncryptionConfiguration) co
 		k.Listen = encryptionfile.Socket(providers[0])
 	}
 	if len(providers) > 0 && len(p.RunningAEP) == 0 {
-		p.notef("The gateway takes over %q. "+
+		p.Notef("The gateway takes over %q. "+
 			"Its key and encryption context must be those of the plugin that it replaces.", k.Listen)
 	}
 	isForeign := func(c *apiv1.KMSConfiguration) bool { return !strings.HasPrefix(c.Name, Name) }
@@ -112,28 +119,26 @@ func (p *Plan) shareSockets() {
 		k := &p.Config.Keyrings[i]
 		switch {
 		case !path.IsAbs(socket):
-			p.notef("Unless kube-apiserver runs as root, allowedUids must list its user for %q.", socket)
+			p.Notef("Unless kube-apiserver runs as root, allowedUids must list its user for %q.", socket)
 		case strings.TrimLeft(cmp.Or(k.SocketMode, "600"), "0") == "600": // The default, if only spelt out.
 			k.SocketMode = "0666"
 		default:
-			p.notef("The config sets socketMode for %q. It must admit kube-apiserver, which is another user.", socket)
+			p.Notef("The config sets socketMode for %q. It must admit kube-apiserver, which is another user.", socket)
 		}
 	}
 }
 
 func (p *Plan) noteNeeds() {
 	for _, need := range p.Config.Needs() {
-		p.notef("The backend %q may keep the cluster from starting: %s. The cure: %s.",
+		p.Notef("The backend %q may keep the cluster from starting: %s. The cure: %s.",
 			need.Backend, need.Detail, need.Cure)
 	}
 }
 
 // checkConfig makes the daemon's own checks, as far as they can be made away from the node.
 func (p *Plan) checkConfig() error {
-	if slices.ContainsFunc(p.Config.Keyrings, func(k config.Keyring) bool {
-		return slices.ContainsFunc(k.Backends, func(b config.Backend) bool { return b.PKCS11 != nil })
-	}) {
-		p.notef("The config needs the gateway's build with PKCS#11, " +
+	if slices.ContainsFunc(p.Config.Backends(), func(b config.Backend) bool { return b.PKCS11 != nil }) {
+		p.Notef("The config needs the gateway's build with PKCS#11, " +
 			"which neither the release's image nor its packages hold.")
 	}
 	err := p.Config.Check()
@@ -145,7 +150,7 @@ func (p *Plan) checkConfig() error {
 		if openErr == nil {
 			_ = f.Close()
 		} else if strings.Contains(err.Error(), name) || errors.Is(err, errors.Unwrap(openErr)) {
-			p.notef("The config was checked only in part, since %q cannot be read here.", name)
+			p.Notef("The config was checked only in part, since %q cannot be read here.", name)
 			return nil
 		}
 	}
@@ -166,17 +171,17 @@ func (p *Plan) checkPaths(inUse []string) error {
 		if err := CheckPath("the socket", socket); err != nil {
 			return err
 		}
-		if dir := path.Dir(socket); dir == "/" || dir == path.Dir(p.ConfigPath) {
+		if dir := path.Dir(socket); dir == "/" || dir == path.Dir(ConfigPath) {
 			return fmt.Errorf("the socket %q needs a directory of its own, such as /var/run/kmsplugin", socket)
 		} else if Crowded(dir) {
-			p.notef("The gateway can write to all of %q, where its socket is. Prefer a directory of its own.", dir)
+			p.Notef("The gateway can write to all of %q, where its socket is. Prefer a directory of its own.", dir)
 		}
 	}
 	for _, name := range p.NamedFiles() {
 		if err := CheckPath("the file", name); err != nil {
 			return err
 		}
-		p.notef("The config names %q. Provide it wherever the gateway runs, readable by the gateway's user.", name)
+		p.Notef("The config names %q. Provide it wherever the gateway runs, readable by the gateway's user.", name)
 	}
 	return nil
 }
@@ -185,7 +190,7 @@ func (p *Plan) checkPaths(inUse []string) error {
 func (p *Plan) NamedFiles() []string {
 	var names []string
 	for _, file := range p.Config.NamedFiles() {
-		names = append(names, path.Clean(file.Path))
+		names = append(names, file.Path)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/mounts"
 )
@@ -25,15 +23,10 @@ type Directory struct {
 // Directories lists those that the config sets.
 func (p *Plan) Directories() (dirs []Directory) {
 	if dir := p.Config.EffectiveStateDir(); dir != "" {
-		dirs = append(dirs, Directory{
-			Setting: "stateDir", Volume: Name + "-state", Path: path.Clean(dir),
-		})
+		dirs = append(dirs, Directory{"stateDir", Name + "-state", path.Clean(dir), false})
 	}
-	if p.Config.KeyCacheDir != "" {
-		dirs = append(dirs, Directory{
-			Setting: "keyCacheDir", Volume: Name + "-key-cache", Path: path.Clean(p.Config.KeyCacheDir),
-			HoldsKeys: true,
-		})
+	if dir := p.Config.KeyCacheDir; dir != "" {
+		dirs = append(dirs, Directory{"keyCacheDir", Name + "-key-cache", path.Clean(dir), true})
 	}
 	return dirs
 }
@@ -48,7 +41,7 @@ func (p *Plan) addDirectories(l Layout) error {
 	if p.Config.StateDir == nil {
 		p.Config.StateDir = new(p.defaultStateDir(l))
 		if p.EncryptionConfigFile != "" {
-			p.notef("The config gains stateDir. Once the gateway runs with it, restart each API server, " +
+			p.Notef("The config gains stateDir. Once the gateway runs with it, restart each API server, " +
 				"so that the gateway learns the stored KEKs.")
 		}
 	}
@@ -60,7 +53,7 @@ func (p *Plan) addDirectories(l Layout) error {
 
 // defaultStateDir keeps clear of a sidecar's other volumes, which it shares or cannot write to.
 func (p *Plan) defaultStateDir(l Layout) string {
-	taken := slices.Concat(p.SocketDirs(), p.pluginDirs())
+	taken := p.sharedDirs()
 	for _, name := range p.NamedFiles() {
 		taken = append(taken, path.Dir(name))
 	}
@@ -75,11 +68,11 @@ func (p *Plan) checkDirectories() error {
 		if err := CheckPath(dir.Setting, dir.Path); err != nil {
 			return err
 		}
-		if Crowded(dir.Path) || covers(dir.Path, p.ConfigPath) {
+		if Crowded(dir.Path) || covers(dir.Path, ConfigPath) {
 			return fmt.Errorf("%s %q holds other files, which the gateway could then change; "+
 				"give it a directory of its own", dir.Setting, dir.Path)
 		}
-		for _, shared := range append(p.SocketDirs(), p.pluginDirs()...) {
+		for _, shared := range p.sharedDirs() {
 			if dir.HoldsKeys && covers(shared, dir.Path) {
 				return fmt.Errorf("keyCacheDir %q would show its keys to whatever mounts the socket's directory %q; "+
 					"move the socket, or set keyCacheDir to a tmpfs outside it", dir.Path, shared)
@@ -99,19 +92,4 @@ func covers(dir, name string) bool {
 	}
 	dir, name = resolve(dir), resolve(name)
 	return dir == name || mounts.Within(name, dir)
-}
-
-// mountDirectories takes the directories from the host, so that they outlive the pod.
-func (p *Plan) mountDirectories(c *corev1.Container) (volumes []corev1.Volume) {
-	for _, dir := range p.Directories() {
-		i := slices.IndexFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == dir.Path })
-		if i >= 0 { // A socket or a named file is there too, and a path is mounted only once.
-			c.VolumeMounts[i].ReadOnly = false
-			continue
-		}
-		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: dir.Volume, MountPath: dir.Path})
-		host := &corev1.HostPathVolumeSource{Path: dir.Path, Type: new(corev1.HostPathDirectoryOrCreate)}
-		volumes = append(volumes, corev1.Volume{Name: dir.Volume, VolumeSource: corev1.VolumeSource{HostPath: host}})
-	}
-	return volumes
 }

@@ -39,3 +39,13 @@ func JoinDocuments(documents []*yaml.Node) (_ []byte, err error) {
 	err = cmp.Or(err, encoder.Close())
 	return out.Bytes(), err
 }
+
+// Index finds a key's value in a mapping's content.
+func Index(n *yaml.Node, key string) int {
+	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		if n.Content[i].Value == key {
+			return i + 1
+		}
+	}
+	return -1
+}

@@ -11,6 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
@@ -19,16 +20,12 @@ import (
 )
 
 // ReadEncryption reads a file that the API server accepts. With no name, it returns one with no entries.
-func ReadEncryption(name string) (*apiv1.EncryptionConfiguration, error) {
-	return readEncryption(name, Layout{})
-}
-
-func readEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {
+func ReadEncryption(name string, l Layout) (c *apiv1.EncryptionConfiguration, err error) {
 	c = &apiv1.EncryptionConfiguration{}
 	if name != "" {
 		c, err = readAccepted(name, l.Encryption)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("--encryption-config: %w", err)
 		}
 	}
 	for _, kms := range encryptionfile.KMSProviders(c) {
@@ -116,7 +113,7 @@ func (p *Plan) planSteps(read *apiv1.EncryptionConfiguration) error {
 	}
 	p.final = write
 	if p.Uses("v1") {
-		p.notef("From Kubernetes %s, a KMS v1 provider needs --feature-gates=KMSv1=true on the API server.",
+		p.Notef("From Kubernetes %s, a KMS v1 provider needs --feature-gates=KMSv1=true on the API server.",
 			kubeversion.KMSv1Off)
 	}
 	if !changed {
@@ -127,9 +124,9 @@ func (p *Plan) planSteps(read *apiv1.EncryptionConfiguration) error {
 		return err
 	}
 	if p.EncryptionConfigFile == "" && len(p.Encrypt) == 0 {
-		p.notef("From step 1 on, these files cover Secrets alone. To encrypt every resource, add --encrypt '*.*'.")
+		p.Notef("From step 1 on, these files cover Secrets alone. To encrypt every resource, add --encrypt '*.*'.")
 	}
-	p.notef("Put step 1 on every API server before step 2 goes on any. A new cluster can start at step 2.")
+	p.Notef("Put step 1 on every API server before step 2 goes on any. A new cluster can start at step 2.")
 	first, err1 := YAMLFile("encryption-config-1-read.yaml",
 		"step 1: API servers learn to read through the gateway", read)
 	second, err2 := YAMLFile("encryption-config-2-write.yaml", "step 2: API servers write through the gateway", write)
@@ -155,27 +152,52 @@ func (p *Plan) writer(all *apiv1.EncryptionConfiguration, r *apiv1.ResourceConfi
 	}); i >= 0 {
 		return i
 	}
+	// The API server wants v2 names to be unique in the whole file.
+	name := UnusedName(encryptionfile.KMSProviders(all), func(kms *apiv1.KMSConfiguration) string { return kms.Name })
 	kms := &apiv1.KMSConfiguration{
-		APIVersion: p.KMSVersion, Name: unusedName(all), Timeout: &metav1.Duration{Duration: 3 * time.Second},
+		APIVersion: p.KMSVersion, Name: name, Timeout: &metav1.Duration{Duration: 3 * time.Second},
 		Endpoint: (&url.URL{Scheme: "unix", Path: "/" + strings.TrimPrefix(socket, "/")}).String(),
 	}
 	r.Providers = append(r.Providers, apiv1.ProviderConfiguration{KMS: kms})
 	return len(r.Providers) - 1
 }
 
-// unusedName looks at the whole file, in which the API server wants v2 names to be unique.
-func unusedName(c *apiv1.EncryptionConfiguration) string {
-	used := map[string]bool{}
-	for _, r := range c.Resources {
-		for _, provider := range r.Providers {
-			if provider.KMS != nil {
-				used[provider.KMS.Name] = true
-			}
-		}
-	}
-	name := "kms-gateway"
-	for n := 2; used[name]; n++ {
-		name = fmt.Sprintf("kms-gateway-%d", n)
+// UnusedName returns Name, with a number if one of others has it already.
+func UnusedName[T any](others []T, nameOf func(T) string) string {
+	name := Name
+	for n := 2; slices.ContainsFunc(others, func(other T) bool { return nameOf(other) == name }); n++ {
+		name = fmt.Sprint(Name, "-", n)
 	}
 	return name
+}
+
+// Uses reports whether the steps hold a provider of a KMS API, "v1" or "v2", if only for reading.
+func (p *Plan) Uses(api string) bool {
+	return slices.ContainsFunc(encryptionfile.KMSProviders(p.final), func(kms *apiv1.KMSConfiguration) bool {
+		return kms.APIVersion == api
+	})
+}
+
+// CheckVersion refuses steps that an API server of this version would not start with.
+func (p *Plan) CheckVersion(minor kubeversion.Minor) error {
+	isWildcard := func(name string) bool { return strings.HasPrefix(name, "*") }
+	if !minor.Has(kubeversion.Wildcards) && slices.ContainsFunc(p.Encrypt, isWildcard) {
+		return fmt.Errorf("wildcards need Kubernetes %s, and this cluster runs %s; name each resource in --encrypt",
+			kubeversion.Wildcards, minor)
+	}
+	if minor.Has(kubeversion.KMSv2) || !p.Uses("v2") {
+		return nil
+	}
+	return fmt.Errorf("KMS v2 is on by default only from Kubernetes %s, and this cluster runs %s; "+
+		"give --kms-version v1, and no --encryption-config that has a v2 provider", kubeversion.KMSv2, minor)
+}
+
+// Reloadable reports whether the steps meet the stricter rules of an API server that reloads them.
+func (p *Plan) Reloadable() (bool, error) {
+	text, err := yaml.Marshal(p.final)
+	if err != nil {
+		return false, err
+	}
+	refusals, err := startup.Refusals(text, true)
+	return len(refusals) == 0, err
 }

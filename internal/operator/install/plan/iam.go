@@ -14,13 +14,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 )
 
-// Policy is an IAM policy document.
-type Policy struct {
-	Version   string
-	Statement []Statement
-}
-
-// Statement is an entry of a Policy.
+// Statement is an entry of an IAM policy.
 type Statement struct {
 	Effect    string
 	Principal map[string][]string `json:",omitempty"`
@@ -32,8 +26,13 @@ type Statement struct {
 // Condition maps an operator to keys and their values.
 type Condition map[string]map[string][]string
 
-// NewPolicy wraps statements in a document.
-func NewPolicy(statements ...Statement) Policy { return Policy{"2012-10-17", statements} }
+// PolicyFile wraps statements in a policy document.
+func PolicyFile(name, purpose string, statements ...Statement) File {
+	return File{Name: name, Purpose: purpose, Data: JSON(struct {
+		Version   string
+		Statement []Statement
+	}{"2012-10-17", statements})}
+}
 
 // CheckPolicySize refuses statements that IAM would not put on one role. It counts no white space between words.
 func CheckPolicySize[S Statement | json.RawMessage](statements []S) error {
@@ -55,18 +54,16 @@ type Grant struct {
 
 // Grants lists the needs of the config's AWS backends.
 func (p *Plan) Grants() (grants []Grant, err error) {
-	for _, k := range p.Config.Keyrings {
-		for _, b := range k.Backends {
-			if b.AWS == nil {
-				continue
-			}
-			if strings.ContainsAny(b.AWS.Key+b.AWS.AssumeRole, "*?$") {
-				return nil, fmt.Errorf("backend %q: IAM would read *, ? or $ in its key or role as a pattern; "+
-					"name exactly one", b.Name)
-			}
-			statement := keyStatement(b.AWS, p.partition(b.AWS), b.DecryptOnly || b.Retired)
-			grants = append(grants, Grant{b.AWS.Key, b.AWS.AssumeRole, statement})
+	for _, b := range p.Config.Backends() {
+		if b.AWS == nil {
+			continue
 		}
+		if strings.ContainsAny(b.AWS.Key+b.AWS.AssumeRole, "*?$") {
+			return nil, fmt.Errorf("backend %q: IAM would read *, ? or $ in its key or role as a pattern; "+
+				"name exactly one", b.Name)
+		}
+		statement := keyStatement(b.AWS, p.partition(b.AWS), b.DecryptOnly || b.Retired)
+		grants = append(grants, Grant{b.AWS.Key, b.AWS.AssumeRole, statement})
 	}
 	return grants, nil
 }

@@ -16,8 +16,7 @@ func (p *Plan) Follow(present *config.File) ([]File, error) {
 		return nil, nil
 	}
 	var unused []string
-	for _, k := range present.Keyrings {
-		socket := encryptionfile.SocketOf(k.Listen)
+	for _, socket := range Sockets(present) {
 		if len(p.Steps) > 0 && !slices.Contains(encryptionfile.Sockets(p.final), socket) {
 			unused = append(unused, socket)
 		}
@@ -30,7 +29,7 @@ func (p *Plan) Follow(present *config.File) ([]File, error) {
 		return nil, nil
 	}
 	for _, m := range moves {
-		p.notef("The key of the backend %q goes from %s to %s.", m.Backend, m.From, m.To)
+		p.Notef("The key of the backend %q goes from %s to %s.", m.Backend, m.From, m.To)
 	}
 	file := p.ConfigFile
 	file.Purpose = `the config as the nodes will have it, for "cluster wait --config" before the next edit`

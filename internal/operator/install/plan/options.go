@@ -18,12 +18,10 @@ type Options struct {
 	Format string
 	// EncryptionContext goes with Key.
 	EncryptionContext map[string]string
-	// ConfigFile is the path of a gateway config.
-	ConfigFile string
+	ConfigFile        string
 	// KeyCache adds keyCacheDir to an envelope config that has none.
 	KeyCache bool
-	// Image is the gateway's container image.
-	Image string
+	Image    string
 	// OTLPEndpoint is the URL that receives traces and metrics.
 	OTLPEndpoint string
 	// MetricsAddress is HOST:PORT for the health paths and /metrics.

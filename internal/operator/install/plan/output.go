@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -28,27 +29,31 @@ type Output struct {
 	Implied []File
 }
 
-// YAML serialises a value by its json tags.
-func YAML[T any](value T) ([]byte, error) { return yaml.Marshal(value) }
-
-// JSON serialises a value, indented.
-func JSON[T any](value T) ([]byte, error) {
-	data, err := json.MarshalIndent(value, "", "  ")
-	return append(data, '\n'), err
+// JSON serialises a value, indented. Unlike YAML, it cannot fail on text, numbers or parsed JSON.
+func JSON[T any](value T) []byte {
+	data, _ := json.MarshalIndent(value, "", "  ")
+	return append(data, '\n')
 }
 
 // YAMLFile makes a file of a value.
 func YAMLFile[T any](name, purpose string, value T) (File, error) {
-	data, err := YAML(value)
+	data, err := yaml.Marshal(value)
 	return File{Name: name, Purpose: purpose, Data: data}, err
 }
 
-// JSONFile makes a file of a value.
-func JSONFile[T any](name, purpose string, value T) (File, error) {
-	data, err := JSON(value)
-	return File{Name: name, Purpose: purpose, Data: data}, err
+// Draft collects an output, and the first error in making it.
+type Draft struct {
+	Output
+	Err error
 }
 
-func (p *Plan) notef(format string, args ...any) {
-	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+// Add appends a file.
+func (d *Draft) Add(f File, err error) {
+	d.Files = append(d.Files, f)
+	d.Err = cmp.Or(d.Err, err)
+}
+
+// Notef appends a note.
+func (d *Draft) Notef(format string, args ...any) {
+	d.Notes = append(d.Notes, fmt.Sprintf(format, args...))
 }

@@ -17,14 +17,13 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
+// ConfigPath is where the gateway's config is installed. Its directory is mounted.
+const ConfigPath = "/etc/kms-gateway/config.yaml"
+
 // Layout is where a target keeps things unless the user's files say otherwise.
 type Layout struct {
 	// Socket is served for a bare key. By default /var/run/kmsplugin/socket.sock.
 	Socket string
-	// ConfigPath is by default /etc/kms-gateway/config.yaml. Its directory is mounted.
-	ConfigPath string
-	// HealthAddress is by default 127.0.0.1:8083.
-	HealthAddress string
 	// Hosted says that the gateway is a sidecar, in another cluster than the one that it guards.
 	Hosted bool
 	// Config, if set, stands in for Options.Key and Options.ConfigFile.
@@ -38,16 +37,15 @@ type Layout struct {
 // Plan is checked options, with all that follows from them.
 type Plan struct {
 	Options
+	// Draft starts with notes alone. The target adds its files.
+	Draft
 	// Config has its health address set, and absolute paths.
 	Config *config.File
 	// ConfigFile is Config as text, to be installed at ConfigPath.
 	ConfigFile File
-	ConfigPath string
 	// Steps are the EncryptionConfigurations to roll out, in order: read-first
 	// and write-first, or one alone if the gateway's provider writes already.
 	Steps []File
-	// Notes are for the target to pass on.
-	Notes []string
 	// final is the last of Steps, which has every provider.
 	final *apiv1.EncryptionConfiguration
 }
@@ -58,10 +56,10 @@ func New(o Options, l Layout) (*Plan, error) {
 	if err := cmp.Or(o.check(), o.EncryptionUnknown); err != nil {
 		return nil, err
 	}
-	p := &Plan{Options: o, ConfigPath: cmp.Or(l.ConfigPath, "/etc/kms-gateway/config.yaml")}
-	present, err := readEncryption(o.EncryptionConfigFile, l)
+	p := &Plan{Options: o}
+	present, err := ReadEncryption(o.EncryptionConfigFile, l)
 	if err != nil {
-		return nil, fmt.Errorf("--encryption-config: %w", err)
+		return nil, err
 	}
 	if err := p.loadConfig(l, present); err != nil {
 		return nil, err
@@ -111,12 +109,15 @@ func IsIAM(s, kind string) bool {
 }
 
 // Sockets lists each keyring's socket, as a path or as @name.
-func (p *Plan) Sockets() (sockets []string) {
-	for _, k := range p.Config.Keyrings {
+func Sockets(file *config.File) (sockets []string) {
+	for _, k := range file.Keyrings {
 		sockets = append(sockets, encryptionfile.SocketOf(k.Listen))
 	}
 	return sockets
 }
+
+// Sockets lists those of Config.
+func (p *Plan) Sockets() []string { return Sockets(p.Config) }
 
 // SocketDirs lists the directories that the gateway and the API server share.
 func (p *Plan) SocketDirs() (dirs []string) {

@@ -34,74 +34,85 @@ func Crowded(dir string) bool {
 	}, dir)
 }
 
-// Container returns the hardened container, and the host paths that it
-// mounts. stateDir and keyCacheDir are left to the caller.
-func (p *Plan) Container() (corev1.Container, []corev1.Volume, error) {
-	if err := CheckImage(p.Image); err != nil {
-		return corev1.Container{}, nil, err
-	}
-	probe, probeErr := p.liveness()
-	group, groupErr := p.socketGroup()
-	c := corev1.Container{
-		Name:          Name,
-		Image:         p.Image,
-		Command:       []string{"/kms-gateway"},
-		Args:          []string{Literal("--config=" + p.ConfigPath)},
-		LivenessProbe: probe,
+// Unprivileged returns a container that runs one of the image's programs, and requests cpu and memory.
+func Unprivileged(name, image, program, cpu, memory string) corev1.Container {
+	return corev1.Container{
+		Name: name, Image: image, Command: []string{program},
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
-			corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
+			corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory),
 		}},
 		SecurityContext: &corev1.SecurityContext{
-			ReadOnlyRootFilesystem: new(true), AllowPrivilegeEscalation: new(false), RunAsGroup: group,
-			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			ReadOnlyRootFilesystem:   new(true),
+			AllowPrivilegeEscalation: new(false),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
 	}
+}
+
+// Mount adds a volume to a pod, and shows it to the first container.
+func Mount(pod *corev1.PodSpec, name, at string, readOnly bool, source corev1.VolumeSource) {
+	c := &pod.Containers[0]
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+}
+
+// MountAt returns the index of the first container's mount at a path, or -1.
+func MountAt(pod corev1.PodSpec, at string) int {
+	return slices.IndexFunc(pod.Containers[0].VolumeMounts, func(m corev1.VolumeMount) bool {
+		return m.MountPath == at
+	})
+}
+
+// HostPath is a volume from the host.
+func HostPath(name string, kind corev1.HostPathType) corev1.VolumeSource {
+	return corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: name, Type: &kind}}
+}
+
+// Pod returns the gateway's container, and the host paths that it mounts. stateDir and keyCacheDir are left to the
+// caller.
+func (p *Plan) Pod() (pod corev1.PodSpec, err error) {
+	probe, probeErr := p.liveness()
+	group, groupErr := p.socketGroup()
+	c := Unprivileged(Name, p.Image, "/kms-gateway", "50m", "64Mi")
+	c.Args = []string{"--config=" + ConfigPath}
+	c.LivenessProbe = probe
+	c.SecurityContext.RunAsGroup = group
+	c.SecurityContext.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	if p.OTLPEndpoint != "" {
 		c.Env = []corev1.EnvVar{{Name: "OTEL_EXPORTER_OTLP_ENDPOINT", Value: Literal(p.OTLPEndpoint)}}
 	}
-	var volumes []corev1.Volume
+	pod.Containers = []corev1.Container{c}
 	mount := func(name, at string, kind corev1.HostPathType) {
-		if !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == at }) {
-			name = Name + "-" + name
-			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{
-				Name:      name,
-				MountPath: at,
-				ReadOnly:  kind != corev1.HostPathDirectoryOrCreate,
-			})
-			volumes = append(volumes, corev1.Volume{
-				Name:         name,
-				VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: at, Type: &kind}},
-			})
+		if MountAt(pod, at) < 0 {
+			Mount(&pod, Name+"-"+name, at, kind != corev1.HostPathDirectoryOrCreate, HostPath(at, kind))
 		}
 	}
-	for i, dir := range append(p.SocketDirs(), p.pluginDirs()...) {
+	for i, dir := range p.sharedDirs() {
 		mount(fmt.Sprint("socket-", i), dir, corev1.HostPathDirectoryOrCreate)
 	}
-	mount("config", path.Dir(p.ConfigPath), corev1.HostPathDirectory)
+	mount("config", path.Dir(ConfigPath), corev1.HostPathDirectory)
 	for i, name := range p.NamedFiles() {
 		// Only a mounted directory shows a file that is replaced by renaming.
 		if dir := path.Dir(name); Crowded(dir) {
 			mount(fmt.Sprint("file-", i), name, corev1.HostPathFile)
-			p.notef("%q is mounted alone, so the pod will not see it replaced. "+
+			p.Notef("%q is mounted alone, so the pod will not see it replaced. "+
 				"To rotate it, give it a directory of its own.", name)
 		} else {
 			mount(fmt.Sprint("file-", i), dir, corev1.HostPathDirectory)
 		}
 	}
-	return c, volumes, cmp.Or(probeErr, groupErr)
+	return pod, cmp.Or(CheckImage(p.Image), probeErr, groupErr)
 }
 
-// pluginDirs lists where the sockets of the other plugins among the backends are.
-func (p *Plan) pluginDirs() (dirs []string) {
-	for _, k := range p.Config.Keyrings {
-		for _, b := range k.Backends {
-			if b.Plugin == nil {
-				continue
-			}
-			if socket := kmsclient.Address(b.Plugin.Socket); path.IsAbs(socket) {
-				dirs = append(dirs, path.Dir(socket))
-			}
+// sharedDirs lists where the gateway's sockets are, and those of the other plugins among its backends.
+func (p *Plan) sharedDirs() []string {
+	dirs := p.SocketDirs()
+	for _, b := range p.Config.Backends() {
+		if b.Plugin == nil {
+			continue
+		}
+		if socket := kmsclient.Address(b.Plugin.Socket); path.IsAbs(socket) {
+			dirs = append(dirs, path.Dir(socket))
 		}
 	}
 	return dirs
@@ -151,12 +162,17 @@ func (p *Plan) ConfigAnnotation() map[string]string {
 
 // StaticPod returns a pod that refers to no API object. It may add to Notes.
 func (p *Plan) StaticPod() (*corev1.Pod, error) {
-	container, volumes, err := p.Container()
-	volumes = append(volumes, p.mountDirectories(&container)...)
-	if err == nil {
-		// Where SELinux is enforced, a container of the usual type cannot reach host paths.
-		container.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t", Level: "s0"}
+	pod, err := p.Pod()
+	// The directories come from the host, so that they outlive the pod.
+	for _, dir := range p.Directories() {
+		if i := MountAt(pod, dir.Path); i >= 0 { // A socket or a named file is there too.
+			pod.Containers[0].VolumeMounts[i].ReadOnly = false
+		} else {
+			Mount(&pod, dir.Volume, dir.Path, false, HostPath(dir.Path, corev1.HostPathDirectoryOrCreate))
+		}
 	}
+	// Where SELinux is enforced, a container of the usual type cannot reach host paths.
+	pod.Containers[0].SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t", Level: "s0"}
 	return &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -166,7 +182,7 @@ func (p *Plan) StaticPod() (*corev1.Pod, error) {
 			Annotations: p.ConfigAnnotation(),
 		},
 		Spec: corev1.PodSpec{
-			Containers: []corev1.Container{container}, Volumes: volumes, HostNetwork: true,
+			Containers: pod.Containers, Volumes: pod.Volumes, HostNetwork: true,
 			DNSPolicy: corev1.DNSDefault,
 			// The kubelet cannot look the class up, so it needs the number too.
 			PriorityClassName: "system-node-critical", Priority: new(int32(2000001000)),

@@ -15,19 +15,19 @@ type Escrow struct {
 	Files     []File `json:"files"`
 }
 
-func newEscrowKey(string) (newKey, error) {
+func newEscrowKey(path string) (string, File, error) {
 	recipient, content, err := private.Generate()
-	return newKey{content, recipient, escrowPurpose}, err
+	if err != nil {
+		return "", File{}, err
+	}
+	defer clear(content)
+	return recipient, File{path, escrowPurpose}, create(path, content, 0o600)
 }
 
 // WriteEscrowKey makes a key in a new file.
 func WriteEscrowKey(path string) (Escrow, error) {
-	key, err := newEscrowKey(path)
-	if err != nil {
-		return Escrow{}, err
-	}
-	defer clear(key.content)
-	return Escrow{key.value, []File{{path, key.purpose}}}, create(path, key.content, 0o600)
+	recipient, file, err := newEscrowKey(path)
+	return Escrow{recipient, []File{file}}, err
 }
 
 // WriteEscrowShares makes a key whose shares are in the new files path.1, path.2 and so on: all of them, or none.

@@ -11,8 +11,8 @@ type Kind struct {
 	// Type is the backend's key in a config, and Setting what the flag's first word sets.
 	Type, Setting string
 	Usage         string
-	// create, if set, makes a new key for the file that the flag names.
-	create func(path string) (newKey, error)
+	// create, if set, makes a key in the file that the flag names. A config names that key by value.
+	create func(path string) (value string, made File, err error)
 }
 
 // Kinds lists the key flags. Any other setting of a type follows from config.Provider.
@@ -37,18 +37,12 @@ func Kinds() []Kind {
 	}
 }
 
-// newKey is a key file's content, and the value by which a config names the key.
-type newKey struct {
-	content        []byte
-	value, purpose string
-}
-
-func newLocalKey(path string) (newKey, error) {
+func newLocalKey(path string) (string, File, error) {
 	secret := make([]byte, 32)
 	rand.Read(secret)
 	defer clear(secret)
-	return newKey{
-		append(base64.StdEncoding.AppendEncode(nil, secret), '\n'), path,
-		"a local key; every node needs a copy, and data under it alone is lost with it",
-	}, nil
+	content := append(base64.StdEncoding.AppendEncode(nil, secret), '\n')
+	defer clear(content)
+	const purpose = "a local key; every node needs a copy, and data under it alone is lost with it"
+	return path, File{path, purpose}, create(path, content, 0o600)
 }

@@ -1,8 +1,6 @@
 package starter
 
 import (
-	"bytes"
-	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -116,7 +114,7 @@ func render(o Options, rings []keyring) ([]byte, error) {
 	for _, ring := range rings {
 		all.Content = append(all.Content, ring.node())
 	}
-	root := mapping(
+	return config.Format(mapping(
 		commented("version", plain("1"),
 			"yaml-language-server: $schema=./"+schemaName,
 			"The config of kms-gateway. It holds no secret. Give every node the same one.",
@@ -125,12 +123,7 @@ func render(o Options, rings []keyring) ([]byte, error) {
 		commented("healthAddress", quoted(o.HealthAddress), "Serves /livez (for liveness), /healthz and /metrics."),
 		dirs,
 		commented("keyrings", all, "One for each socket that the EncryptionConfiguration names."),
-	)
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	err = cmp.Or(encoder.Encode(root), encoder.Close())
-	return out.Bytes(), err
+	))
 }
 
 // backendLines returns the line on which each backend of a rendered config starts.
@@ -144,4 +137,32 @@ func backendLines(rendered []byte) (lines []int) {
 		}
 	}
 	return lines
+}
+
+const denialCosts = `What to do when this key's service denies access. Choose knowingly:
+exit, wait: revoking the key locks the data, but one mistake in IAM or a policy
+  stops reads and writes although another backend is healthy.
+failover: the others serve on, so revoking this key alone locks nothing.`
+
+// spellOutDenial writes the default onAccessDenied into the entry of each backend that
+// can be denied, where there are several backends. parsed is what the entries say.
+func spellOutDenial(entries []*yaml.Node, parsed []config.Backend) {
+	if len(entries) < 2 {
+		return
+	}
+	const key = "onAccessDenied"
+	first := true
+	for i, b := range parsed {
+		if b.DecryptOnly || b.Escrow != nil {
+			continue
+		}
+		switch {
+		case b.OnAccessDenied != "":
+		case first:
+			entries[i].Content = append(entries[i].Content, commented(key, plain("exit"), denialCosts)...)
+		default:
+			entries[i].Content = append(entries[i].Content, commented(key, plain("failover"))...)
+		}
+		first = false
+	}
 }

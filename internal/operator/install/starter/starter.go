@@ -63,21 +63,8 @@ func Write(o Options) (files []File, err error) {
 	var entries []*yaml.Node
 	named := map[string]int{"aws": min(1, len(o.AEP))}
 	for _, key := range o.Keys {
-		var words []string
-		if key.create == nil {
-			words, err = split(key.Value)
-		} else {
-			var made newKey
-			made, err = key.create(key.Value)
-			if err == nil {
-				err = create(key.Value, made.content, 0o600)
-				clear(made.content)
-			}
-			words = []string{made.value}
-			if err == nil {
-				files = append(files, File{key.Value, made.purpose})
-			}
-		}
+		words, made, err := key.words()
+		files = append(files, made...)
 		var entry *yaml.Node
 		if err == nil {
 			entry, err = backendNode(key.Kind, label(named, key.Type), words)
@@ -110,6 +97,19 @@ func Write(o Options) (files []File, err error) {
 	return append(files, File{schema, "the config's JSON Schema, for editors; no node needs it"}), nil
 }
 
+// words returns a key and its settings. It first makes the key's file, if the flag asks for that.
+func (k Key) words() (words []string, made []File, err error) {
+	if k.create == nil {
+		words, err = split(k.Value)
+		return words, nil, err
+	}
+	value, file, err := k.create(k.Value)
+	if err != nil { // A file that was there before must not be taken back.
+		return nil, nil, err
+	}
+	return []string{value}, []File{file}, nil
+}
+
 // createConfig writes a config that the daemon accepts. entries are the backends of the key flags.
 func createConfig(name string, o Options, entries []*yaml.Node) error {
 	rings, err := keyrings(o, entries)
@@ -120,12 +120,12 @@ func createConfig(name string, o Options, entries []*yaml.Node) error {
 	if err != nil {
 		return err
 	}
-	if err := load(draft, o); err != nil {
-		return err
-	}
 	file, err := config.Parse(draft, filepath.Dir(o.Out))
+	if err == nil {
+		err = file.Check()
+	}
 	if err != nil {
-		return err
+		return blameFlag(err, draft, o)
 	}
 	for i, ring := range rings {
 		spellOutDenial(ring.backends, file.Keyrings[i].Backends)
@@ -146,16 +146,9 @@ func label(named map[string]int, backendType string) string {
 	return fmt.Sprintf("%s-%d", backendType, named[backendType])
 }
 
-// load has the daemon's loader judge the text.
-func load(text []byte, o Options) error {
-	file, err := config.Parse(text, filepath.Dir(o.Out))
-	if err == nil {
-		err = file.Check()
-	}
-	if err == nil {
-		return nil
-	}
-	// A line of a file that was never written means nothing; the flag behind it does.
+// blameFlag rewords the loader's error in text. A line of a file that was never written means nothing; the flag behind
+// it does.
+func blameFlag(err error, text []byte, o Options) error {
 	var line int
 	if _, scanErr := fmt.Sscanf(err.Error(), "line %d: ", &line); scanErr != nil {
 		return err

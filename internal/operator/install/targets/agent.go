@@ -24,9 +24,9 @@ func Agent(o plan.Options) (plan.Output, error) {
 	if err := checkAgent(o); err != nil {
 		return plan.Output{}, err
 	}
-	present, err := plan.ReadEncryption(o.EncryptionConfigFile)
+	present, err := plan.ReadEncryption(o.EncryptionConfigFile, plan.Layout{})
 	if err != nil {
-		return plan.Output{}, fmt.Errorf("--encryption-config: %w", err)
+		return plan.Output{}, err
 	}
 	var w workloads
 	w.Options, err = withDefaults(o, present)
@@ -38,8 +38,8 @@ func Agent(o plan.Options) (plan.Output, error) {
 	if o.Rewrap {
 		w.addRewrapper()
 	}
-	w.Notes = agentNotes(o, w.Options)
-	return w.Output, w.err
+	w.addNotes(o)
+	return w.Output, w.Err
 }
 
 func checkRewrapper(o plan.Options) error {
@@ -69,8 +69,7 @@ func checkAgent(o plan.Options) error {
 func withDefaults(o plan.Options, present *apiv1.EncryptionConfiguration) (_ plan.Options, err error) {
 	o.Namespace = cmp.Or(o.Namespace, cluster.DefaultNamespace)
 	o.NodeServer = cmp.Or(o.NodeServer, defaultNodeServer)
-	o.NodeEncryptionConfig = path.Clean(
-		cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), "/etc/kubernetes/encryption/config.yaml"))
+	o.NodeEncryptionConfig = path.Clean(cmp.Or(o.NodeEncryptionConfig, inPlace(o.EncryptionConfigFile), encryptionPath))
 	if o.Rewrap {
 		o.Resources, err = resourcesToRewrap(o, present)
 	}
@@ -108,9 +107,7 @@ func agentSocket(o plan.Options, present *apiv1.EncryptionConfiguration) (string
 		if err != nil {
 			return "", err
 		}
-		for _, k := range file.Keyrings {
-			sockets = append(sockets, encryptionfile.SocketOf(k.Listen))
-		}
+		sockets = plan.Sockets(file)
 	default:
 		sockets = slices.Compact(slices.Sorted(slices.Values(encryptionfile.Sockets(present))))
 	}
@@ -148,25 +145,25 @@ func resourcesToRewrap(o plan.Options, c *apiv1.EncryptionConfiguration) (names 
 	return slices.Compact(slices.Sorted(slices.Values(names))), nil
 }
 
-func agentNotes(o, v plan.Options) (notes []string) {
-	notes = append(notes, fmt.Sprintf("First create the namespace: kubectl create namespace %[1]s && "+
-		"kubectl label namespace %[1]s pod-security.kubernetes.io/enforce=privileged", v.Namespace))
-	if o.NodeServer == "" {
-		notes = append(notes, "Each agent looks for its node's API server at "+v.NodeServer+". "+
-			"Under kOps, give --node-server https://127.0.0.1:443.")
+// addNotes takes the options as they were given.
+func (w *workloads) addNotes(given plan.Options) {
+	w.Notef("First create the namespace: kubectl create namespace %[1]s && "+
+		"kubectl label namespace %[1]s pod-security.kubernetes.io/enforce=privileged", w.Namespace)
+	if given.NodeServer == "" {
+		w.Notef("Each agent looks for its node's API server at %s. "+
+			"Under kOps, give --node-server https://127.0.0.1:443.", w.NodeServer)
 	}
-	if o.NodeEncryptionConfig == "" {
-		notes = append(notes, "Each agent reads its node's EncryptionConfiguration at "+v.NodeEncryptionConfig+". "+
-			"If the API server reads another path, give --node-encryption-config.")
+	if given.NodeEncryptionConfig == "" {
+		w.Notef("Each agent reads its node's EncryptionConfiguration at %s. "+
+			"If the API server reads another path, give --node-encryption-config.", w.NodeEncryptionConfig)
 	}
-	if plan.Crowded(path.Dir(v.Socket)) {
-		notes = append(notes, fmt.Sprintf("The agent can read all of %q, where the socket is, "+
-			"and use any socket there. Prefer a directory of its own.", path.Dir(v.Socket)))
+	if dir := path.Dir(w.Socket); plan.Crowded(dir) {
+		w.Notef("The agent can read all of %q, where the socket is, "+
+			"and use any socket there. Prefer a directory of its own.", dir)
 	}
-	notes = append(notes, fmt.Sprintf("The agent can read all of %q.", encryptionMount(v.NodeEncryptionConfig).Path))
-	if v.Rewrap {
-		notes = append(notes, "The rewrapper covers only these, and can read and change them all: "+
-			strings.Join(v.Resources, ", ")+".")
+	w.Notef("The agent can read all of %q.", encryptionMount(w.NodeEncryptionConfig).Path)
+	if w.Rewrap {
+		w.Notef("The rewrapper covers only these, and can read and change them all: %s.",
+			strings.Join(w.Resources, ", "))
 	}
-	return notes
 }

@@ -3,12 +3,12 @@ package targets
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
-	"github.com/kmsgateway/kms-gateway/internal/mounts"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
@@ -26,7 +26,7 @@ func ClusterAPI(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	p, gateway, err := staticPod(o)
+	p, err := staticPod(o)
 	if err != nil {
 		return plan.Output{}, err
 	}
@@ -44,14 +44,14 @@ func ClusterAPI(o plan.Options) (plan.Output, error) {
 	}
 	for _, step := range p.Steps {
 		more, err := stepFiles(base, own, step, []placement{
-			{p.ConfigPath, gateway[0]}, {podPath, gateway[1]}, {encryptionAt, step},
+			{plan.ConfigPath, p.Files[0]}, {podPath, p.Files[1]}, {encryptionAt, step},
 		})
 		if err != nil {
 			return plan.Output{}, err
 		}
 		files = append(files, more...)
 	}
-	return plan.Output{Files: files, Implied: slices.Concat(gateway, p.Steps), Notes: append(p.Notes,
+	return plan.Output{Files: files, Implied: slices.Concat(p.Files, p.Steps), Notes: append(p.Notes,
 		"Each patch replaces every control-plane machine. Wait until no old machine is left before you go on.",
 		"The patches hold whole lists. If the object's files, flags or volumes change, generate them again.",
 	)}, nil
@@ -68,22 +68,18 @@ func wireControlPlane(present controlPlane, p *plan.Plan) (base controlPlane, en
 		return base, "", errEncrypts
 	}
 	if server.arg(providerFlag) == "" && p.EncryptionConfigFile != "" {
-		p.Notes = append(p.Notes, "The object does not set "+providerFlag+". If the API server gets that flag "+
+		p.Notef("The object does not set " + providerFlag + ". If the API server gets that flag " +
 			"in another way, such as a kubeadm patch, remove that, or it may hide these steps.")
 	}
-	if err := server.wire(p, kubeversion.Parse(present.Spec.Version)); err != nil {
+	// A step takes effect on new machines, not by a reload or a restart.
+	if _, err := server.wire(p, kubeversion.Parse(present.Spec.Version)); err != nil {
 		return base, "", err
 	}
-	// A step takes effect on new machines, not by a reload or a restart.
-	p.Notes = slices.DeleteFunc(p.Notes, func(note string) bool {
-		return strings.Contains(note, reloadFlag) || strings.Contains(note, restartCommand)
-	})
 	base.TypeMeta = present.TypeMeta
 	base.Metadata.Name, base.Metadata.Namespace = present.Metadata.Name, present.Metadata.Namespace
 	base.Spec.Config.Join.Node.Ignored = ignoreManifestsCheck(present.Spec.Config.Join.Node.Ignored)
-	base.Spec.Config.Cluster.APIServer = fields{}
-	err = server.write(base.Spec.Config.Cluster.APIServer, present.argsFormat())
-	return base, server.hostPath(server.arg(providerFlag)), err
+	base.Spec.Config.Cluster.APIServer = server.write(nil, present.argsFormat())
+	return base, server.hostPath(server.arg(providerFlag)), nil
 }
 
 // ignoreManifestsCheck adds nothing beside "all", which kubeadm wants alone.
@@ -96,19 +92,6 @@ func ignoreManifestsCheck(ignored []string) []string {
 	return append(ignored, manifestsCheck)
 }
 
-// hostPath follows the innermost volume. kubeadm's own mounts have the same path on both sides.
-func (s *apiServer) hostPath(name string) string {
-	name = path.Clean(name)
-	onHost, innermost := name, ""
-	for _, v := range s.volumes {
-		at := path.Clean(v.MountPath)
-		if (name == at || mounts.Within(name, at)) && len(at) > len(innermost) {
-			onHost, innermost = path.Join(v.HostPath, strings.TrimPrefix(name, at)), at
-		}
-	}
-	return onHost
-}
-
 // stepFiles returns the Secrets that a step's patch refers to, and then the patch.
 func stepFiles(patch controlPlane, own []fields, step plan.File, placements []placement) ([]plan.File, error) {
 	suffix := strings.TrimPrefix(step.Name, "encryption-config")
@@ -118,11 +101,7 @@ func stepFiles(patch controlPlane, own []fields, step plan.File, placements []pl
 	secret := map[string][]byte{}
 	name := secretName(patch.Metadata.Name, placements)
 	for _, p := range placements {
-		entry, err := p.entry(name, secret)
-		if err != nil {
-			return nil, err
-		}
-		entries = append(entries, entry)
+		entries = append(entries, p.entry(name, secret))
 	}
 	patch.Spec.Config.Files = entries
 	file, err := plan.YAMLFile("patch"+suffix, step.Purpose+"; for kubectl patch --type merge", patch)
@@ -130,8 +109,10 @@ func stepFiles(patch controlPlane, own []fields, step plan.File, placements []pl
 	if err != nil || len(secret) == 0 {
 		return []plan.File{file}, err
 	}
-	first, err := plan.YAMLFile("secret"+suffix, "apply to the management cluster before "+file.Name,
-		fileSecret(name, patch.Metadata.Namespace, secret))
+	meta := metav1.ObjectMeta{Name: name, Namespace: patch.Metadata.Namespace}
+	// Without it, clusterctl move leaves the Secret behind.
+	meta.Labels = map[string]string{"clusterctl.cluster.x-k8s.io/move": ""}
+	first, err := secretFile(suffix, meta, secret)
 	first.Secret = true
 	return []plan.File{first, file}, err
 }

@@ -10,12 +10,14 @@ import (
 	"io"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
@@ -29,26 +31,22 @@ type placement struct {
 	file plan.File
 }
 
-type secretSource struct {
-	Name string `json:"name"`
-	Key  string `json:"key"`
-}
-
 // entry makes an item of the object's files. Content that cannot be in the object is added to secret.
-func (p placement) entry(secretName string, secret map[string][]byte) (fields, error) {
-	entry := fields{}
-	err := cmp.Or(set(entry, "path", p.path), set(entry, "owner", "root:root"), set(entry, "permissions", "0600"))
+func (p placement) entry(secretName string, secret map[string][]byte) fields {
+	entry := fields{"path": plan.JSON(p.path), "owner": plan.JSON("root:root"), "permissions": plan.JSON("0600")}
 	content := p.file.Data
 	// cloud-init takes its input for a Jinja template, and would expand these.
 	if regexp.MustCompile(`\{[{%#]`).Match(content) {
 		content = base64.StdEncoding.AppendEncode(nil, content)
-		err = cmp.Or(err, set(entry, "encoding", "base64"))
+		set(entry, "encoding", "base64")
 	}
 	if !p.file.Secret && len(content) <= maxContent {
-		return entry, cmp.Or(err, set(entry, "content", string(content)))
+		set(entry, "content", string(content))
+	} else {
+		secret[p.file.Name] = content
+		set(entry, "contentFrom", map[string]map[string]string{"secret": {"name": secretName, "key": p.file.Name}})
 	}
-	secret[p.file.Name] = content
-	return entry, cmp.Or(err, set(entry, "contentFrom", map[string]secretSource{"secret": {secretName, p.file.Name}}))
+	return entry
 }
 
 // secretName changes with the files, since Cluster API replaces no machine when only a Secret changes.
@@ -61,16 +59,10 @@ func secretName(owner string, placements []placement) string {
 	return fmt.Sprintf("%s-%s-%x", owner, plan.Name, sum[:5])
 }
 
-func fileSecret(name, namespace string, data map[string][]byte) corev1.Secret {
-	return corev1.Secret{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Namespace: namespace,
-			// Without it, clusterctl move leaves the Secret behind.
-			Labels: map[string]string{"clusterctl.cluster.x-k8s.io/move": ""},
-		},
-		Immutable: new(true), Data: data,
-	}
+// secretFile holds the Secret that the patch with the same suffix refers to.
+func secretFile(suffix string, meta metav1.ObjectMeta, data map[string][]byte) (plan.File, error) {
+	secret := corev1.Secret{TypeMeta: typeOf("v1", "Secret"), ObjectMeta: meta, Immutable: new(true), Data: data}
+	return plan.YAMLFile("secret"+suffix, applyToManagement+" before patch"+suffix, secret)
 }
 
 func entryPath(entry fields) string {
@@ -116,8 +108,8 @@ func checkOtherPlugins(own []fields, p *plan.Plan) error {
 		}
 		content := inlineContent(entry)
 		if len(content) == 0 {
-			p.Notes = append(p.Notes, fmt.Sprintf("The object does not show the content of %q. "+
-				"If it runs a KMS plugin on the gateway's socket, remove it from this copy of --cluster.", name))
+			p.Notef("The object does not show the content of %q. "+
+				"If it runs a KMS plugin on the gateway's socket, remove it from this copy of --cluster.", name)
 		}
 		for _, socket := range p.Sockets() {
 			if mayListen(string(content), socket) {
@@ -156,8 +148,8 @@ func checkPresentEncryption(own []fields, at string, p *plan.Plan) error {
 		return nil
 	}
 	if len(present) == 0 {
-		p.Notes = append(p.Notes, fmt.Sprintf("The object does not show the content of %q, so --encryption-config "+
-			"was not compared with it. The patches write that file; no command or image may write it again.", at))
+		p.Notef("The object does not show the content of %q, so --encryption-config "+
+			"was not compared with it. The patches write that file; no command or image may write it again.", at)
 		return nil
 	}
 	given, err := encryptionfile.Read(p.EncryptionConfigFile)
@@ -171,4 +163,25 @@ func checkPresentEncryption(own []fields, at string, p *plan.Plan) error {
 			"give that file's content, so that the cluster's data stays readable", at)
 	}
 	return nil
+}
+
+// followControlPlane is plan.Follow for the config among a KubeadmControlPlane's files.
+func followControlPlane(own []fields, p *plan.Plan) ([]plan.File, error) {
+	var present *config.File
+	for _, entry := range own {
+		if entryPath(entry) != plan.ConfigPath {
+			continue
+		}
+		var err error
+		present, err = config.Parse(inlineContent(entry), path.Dir(plan.ConfigPath))
+		if err != nil {
+			return nil, fmt.Errorf("--cluster does not show the present keys in %q: %w; "+
+				"in this copy, give that entry the file's text as its content", plan.ConfigPath, err)
+		}
+	}
+	if present == nil && slices.ContainsFunc(own, func(entry fields) bool { return entryPath(entry) == podPath }) {
+		return nil, fmt.Errorf("--cluster has the gateway's pod, but does not show its keys; "+
+			"in this copy, add the machines' %q to files", plan.ConfigPath)
+	}
+	return p.Follow(present)
 }

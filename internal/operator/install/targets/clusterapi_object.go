@@ -14,7 +14,6 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/kubeversion"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
-	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -83,10 +82,6 @@ func readControlPlane(name string) (controlPlane, error) {
 
 // parseControlPlanes passes over other kinds, which clusterctl writes in the same file.
 func parseControlPlanes(data []byte) (found []controlPlane, err error) {
-	data, err = text.Decode(data)
-	if err != nil {
-		return nil, err
-	}
 	stream := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
 	for {
 		doc, err := stream.Read()

@@ -4,14 +4,15 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 )
 
 const (
+	ctl = "/kms-gatewayctl"
 	// accountDir is where Kubernetes mounts a ServiceAccount's token and the cluster's CA.
 	accountDir        = "/var/run/secrets/kubernetes.io/serviceaccount"
 	controlPlaneRole  = "node-role.kubernetes.io/control-plane"
@@ -23,35 +24,32 @@ func typeOf(version, kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: version, Kind: kind}
 }
 
-// ctlContainer runs kms-gatewayctl with no privilege.
-func ctlContainer(name, image, cpu, memory string) corev1.Container {
-	return corev1.Container{
-		Name: name, Image: image, Command: []string{"/kms-gatewayctl"},
-		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
-			corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory),
-		}},
-		SecurityContext: &corev1.SecurityContext{
-			ReadOnlyRootFilesystem:   new(true),
-			AllowPrivilegeEscalation: new(false),
-			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		},
+// rewrapContainer runs "rewrap" with flags, and then with those of the options that are given.
+func rewrapContainer(name string, o plan.Options, flags ...string) corev1.Container {
+	c := plan.Unprivileged(name, o.Image, ctl, "50m", "128Mi")
+	c.Args = append([]string{"rewrap"}, flags...)
+	addIf := func(given bool, flag string) {
+		if given {
+			c.Args = append(c.Args, flag)
+		}
 	}
+	// With no --resource it takes on all that is encrypted, and so fails where its rights fall short.
+	for _, resource := range o.Resources {
+		c.Args = append(c.Args, "--resource="+resource)
+	}
+	addIf(o.Namespace != "", "--namespace="+o.Namespace)
+	addIf(o.ReportsNamespace != "", "--reports-namespace="+o.ReportsNamespace)
+	addIf(o.Settle != "", "--settle="+o.Settle)
+	addIf(o.APIServers != 0, fmt.Sprint("--api-servers=", o.APIServers))
+	addIf(o.Force, "--force")
+	return c
 }
 
-// rewrapperContainer runs "rewrap --watch", with further flags.
-func rewrapperContainer(o plan.Options, flags ...string) corev1.Container {
-	c := ctlContainer("rewrapper", o.Image, "50m", "128Mi")
+// rewrapperContainer runs "rewrap --watch", with a flag that says where the cluster or its reports are.
+func rewrapperContainer(o plan.Options, where string) corev1.Container {
+	o.Namespace = "" // It is the pod's, and limits no rewrap.
+	c := rewrapContainer("rewrapper", o, "--watch", "--metrics-address=:8084", where)
 	c.Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: 8084}}
-	c.Args = append([]string{"rewrap", "--watch", "--metrics-address=:8084"}, flags...)
-	for _, name := range o.Resources {
-		c.Args = append(c.Args, "--resource="+name)
-	}
-	if o.Settle != "" {
-		c.Args = append(c.Args, "--settle="+o.Settle)
-	}
-	if o.APIServers != 0 {
-		c.Args = append(c.Args, fmt.Sprint("--api-servers=", o.APIServers))
-	}
 	return c
 }
 
@@ -77,16 +75,10 @@ func tolerate(taint string) corev1.Toleration {
 	return corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 }
 
-func mountReadOnly(pod *corev1.PodSpec, name, at string, source corev1.VolumeSource) {
-	c := &pod.Containers[0]
-	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: true})
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-}
-
 // kubeconfig holds no secret: it points at the mounted files.
 func kubeconfig(server string, meta metav1.ObjectMeta) (corev1.ConfigMap, error) {
 	const name = "pod"
-	text, err := plan.YAML(clientv1.Config{
+	text, err := yaml.Marshal(clientv1.Config{
 		APIVersion: "v1", Kind: "Config", CurrentContext: name,
 		Clusters: []clientv1.NamedCluster{
 			{Name: name, Cluster: clientv1.Cluster{Server: server, CertificateAuthority: accountDir + "/ca.crt"}},
@@ -104,7 +96,7 @@ func kubeconfig(server string, meta metav1.ObjectMeta) (corev1.ConfigMap, error)
 func useKubeconfig(pod *corev1.PodSpec, configMap string) {
 	dir := "/etc/" + configMap
 	pod.Containers[0].Args = append(pod.Containers[0].Args, "--kubeconfig="+dir+"/kubeconfig")
-	mountReadOnly(pod, "kubeconfig", dir, corev1.VolumeSource{
+	plan.Mount(pod, "kubeconfig", dir, true, corev1.VolumeSource{
 		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: configMap}},
 	})
 }

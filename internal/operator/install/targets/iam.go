@@ -1,7 +1,6 @@
 package targets
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,22 +27,28 @@ func IAM(o plan.Options) (plan.Output, error) {
 		return plan.Output{}, errors.New("the config has no AWS backend, so it needs no IAM policy")
 	}
 	own, err := p.Statements()
-	allowSessionTags(own)
-	b := bundle{err: cmp.Or(err, plan.CheckPolicySize(own))}
-	b.add(plan.JSONFile("iam-policy.json", "attach to the role that the gateway starts with", plan.NewPolicy(own...)))
+	// Pod Identity's session tags pass on to an assumed role, which STS counts as setting them.
+	for i, s := range own {
+		if slices.Contains(s.Action, "sts:AssumeRole") {
+			own[i].Action = append(own[i].Action, "sts:TagSession")
+		}
+	}
+	b := plan.Draft{Err: err}
+	b.Add(plan.PolicyFile("iam-policy.json", "attach to the role that the gateway starts with", own...),
+		plan.CheckPolicySize(own))
 	for i, group := range groupBy(grants, func(g plan.Grant) string { return g.Role }) {
 		statements := plan.RoleStatements(group)
-		b.err = cmp.Or(b.err, plan.CheckPolicySize(statements))
 		purpose := fmt.Sprintf("attach to %q, which must trust the role that the gateway starts with "+
 			"(under Pod Identity, for sts:TagSession too)", group[0].Role)
-		b.add(plan.JSONFile(fmt.Sprintf("role-policy-%d.json", i+1), purpose, plan.NewPolicy(statements...)))
+		file := plan.PolicyFile(fmt.Sprintf("role-policy-%d.json", i+1), purpose, statements...)
+		b.Add(file, plan.CheckPolicySize(statements))
 	}
 	for i, group := range groupBy(grants, func(g plan.Grant) string { return g.Key }) {
-		if policy, ok := keyPolicy(group, o.RoleARNs); ok {
-			b.add(plan.JSONFile(fmt.Sprintf("key-policy-%d.json", i+1),
-				fmt.Sprintf("the key policy of %q and of each replica", group[0].Key), policy))
+		if statements := keyPolicy(group, o.RoleARNs); statements != nil {
+			purpose := fmt.Sprintf("the key policy of %q and of each replica", group[0].Key)
+			b.Add(plan.PolicyFile(fmt.Sprintf("key-policy-%d.json", i+1), purpose, statements...), nil)
 		} else {
-			b.Notes = append(b.Notes, fmt.Sprintf("Give --role-arn to get a key policy for %q.", group[0].Key))
+			b.Notef("Give --role-arn to get a key policy for %q.", group[0].Key)
 		}
 	}
 	b.Notes = append(b.Notes,
@@ -51,17 +56,7 @@ func IAM(o plan.Options) (plan.Output, error) {
 			"It shuts out all other users of the key.",
 		"For an alias, the policy lets the role decrypt with any key beside it, under the same encryption context, "+
 			"so that the alias can move. A key's ARN gives a narrower policy.")
-	return b.Output, b.err
-}
-
-// allowSessionTags lets credentials from Pod Identity assume a role. Their
-// session tags pass on to that role, which STS counts as setting them.
-func allowSessionTags(statements []plan.Statement) {
-	for i, s := range statements {
-		if slices.Contains(s.Action, "sts:AssumeRole") {
-			statements[i].Action = append(statements[i].Action, "sts:TagSession")
-		}
-	}
+	return b.Output, b.Err
 }
 
 // groupBy keeps the order of first mention, and drops grants whose name is empty.
@@ -78,7 +73,7 @@ func groupBy(grants []plan.Grant, name func(plan.Grant) string) (groups [][]plan
 
 // keyPolicy lets the account manage a key but neither use it nor make grants,
 // so that no IAM policy can give its use to a role that is not named here. Only a Deny also ends earlier grants.
-func keyPolicy(grants []plan.Grant, ambient []string) (plan.Policy, bool) {
+func keyPolicy(grants []plan.Grant, ambient []string) []plan.Statement {
 	var uses []plan.Statement
 	var users []string
 	for _, g := range grants {
@@ -87,7 +82,7 @@ func keyPolicy(grants []plan.Grant, ambient []string) (plan.Policy, bool) {
 			roles = []string{g.Role}
 		}
 		if len(roles) == 0 {
-			return plan.Policy{}, false
+			return nil // Nothing says who is to use the key.
 		}
 		s := g.Statement
 		s.Principal, s.Resource, s.Condition = map[string][]string{"AWS": {"*"}}, []string{"*"}, maps.Clone(s.Condition)
@@ -106,12 +101,12 @@ func keyPolicy(grants []plan.Grant, ambient []string) (plan.Policy, bool) {
 		owner, _ = arn.Parse(users[0])
 	}
 	root := arn.ARN{Partition: owner.Partition, Service: "iam", AccountID: owner.AccountID, Resource: "root"}
-	return plan.NewPolicy(slices.Insert(uses, 0, plan.Statement{
+	return slices.Insert(uses, 0, plan.Statement{
 		Effect: "Allow", Principal: map[string][]string{"AWS": {root.String()}}, Resource: []string{"*"},
 		Action: []string{
 			"kms:CancelKeyDeletion", "kms:CreateAlias", "kms:Delete*", "kms:Describe*", "kms:Disable*", "kms:Enable*",
 			"kms:Get*", "kms:ImportKeyMaterial", "kms:List*", "kms:PutKeyPolicy", "kms:ReplicateKey", "kms:RevokeGrant",
 			"kms:RotateKeyOnDemand", "kms:ScheduleKeyDeletion", "kms:TagResource", "kms:UntagResource", "kms:Update*",
 		},
-	})...), true
+	})
 }

@@ -35,36 +35,27 @@ func Kamaji(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	if h.plan.ServiceAccount == h.name {
+	if h.ServiceAccount == h.name {
 		h.addAccount()
 	}
-	if err := cmp.Or(h.addAgent(), t.checkEncryption(h.plan), t.checkMounts(h.pod)); err != nil {
+	if err := cmp.Or(h.addAgent(), t.checkEncryption(h.Plan), t.checkMounts(h.server)); err != nil {
 		return plan.Output{}, err
 	}
-	for _, step := range h.plan.Steps {
+	for _, step := range h.Steps {
 		suffix := strings.TrimPrefix(step.Name, "encryption-config")
-		secret := corev1.Secret{
-			TypeMeta: typeOf("v1", "Secret"), ObjectMeta: h.meta(t.secretName(step.Data)),
-			Immutable: new(true), Data: map[string][]byte{encryptionKey: step.Data},
-		}
-		file, err := plan.YAMLFile("secret"+suffix, applyToManagement+" before patch"+suffix, secret)
+		name := t.secretName(step.Data)
+		file, err := secretFile(suffix, h.meta(name), map[string][]byte{encryptionKey: step.Data})
 		file.Secret = step.Secret
-		h.add(file, err)
-		patch, err := t.patch(h.pod, secret.Name)
-		if err != nil {
-			return plan.Output{}, err
-		}
-		file, err = plan.YAMLFile("patch"+suffix, step.Purpose+"; for kubectl patch --type merge", patch)
+		h.Add(file, err)
+		file, err = plan.YAMLFile("patch"+suffix, step.Purpose+"; for kubectl patch --type merge", t.patch(h, name))
 		file.Secret = true // Nothing says what the object's own flags and variables hold.
-		h.add(file, err)
+		h.Add(file, err)
 		step.Purpose = "that Secret's content, for the next run's --encryption-config"
-		h.add(step, nil)
+		h.Add(step, nil)
 	}
-	h.Notes = slices.Concat(h.plan.Notes, h.Notes, []string{
-		"Each patch replaces the control plane's pods. Wait until no old pod is left before you go on.",
-		"The patches hold whole lists. If the object's containers, flags or volumes change, generate them again.",
-	})
-	return h.Output, h.err
+	h.Notef("Each patch replaces the control plane's pods. Wait until no old pod is left before you go on.")
+	h.Notef("The patches hold whole lists. If the object's containers, flags or volumes change, generate them again.")
+	return h.Output, h.Err
 }
 
 // withDefaults fills in what the object says. A ServiceAccount of its own stays.
@@ -124,14 +115,14 @@ func (t tenant) checkEncryption(p *plan.Plan) error {
 }
 
 // checkMounts refuses to put the gateway beside a plugin that has its socket.
-func (t tenant) checkMounts(added *corev1.PodTemplateSpec) error {
+func (t tenant) checkMounts(server corev1.Container) error {
 	for _, entry := range foreign(t.Spec.ControlPlane.Deployment.Mounts.APIServer) {
 		var at string
 		if err := get(entry, "mountPath", &at); err != nil {
 			return err
 		}
 		isThere := func(m corev1.VolumeMount) bool { return m.MountPath == path.Clean(at) }
-		if slices.ContainsFunc(added.Spec.Containers[0].VolumeMounts, isThere) {
+		if slices.ContainsFunc(server.VolumeMounts, isThere) {
 			return fmt.Errorf("the API server has a volume at %q, where the gateway's socket is; remove that mount "+
 				"and its plugin from this copy of --cluster, and each new pod has the gateway in their place", at)
 		}
@@ -140,20 +131,18 @@ func (t tenant) checkMounts(added *corev1.PodTemplateSpec) error {
 }
 
 // patch adds to the tenant's pod, and has its API server read the EncryptionConfiguration in a Secret.
-func (t tenant) patch(added *corev1.PodTemplateSpec, secret string) (tenant, error) {
+func (t tenant) patch(h *hosted, secret string) tenant {
 	t.Metadata.Owners, t.Spec.Network.Port = nil, 0
 	pod := &t.Spec.ControlPlane.Deployment
-	pod.Account, pod.Metadata.Annotations = added.Spec.ServiceAccountName, added.Annotations
+	pod.Account, pod.Metadata.Annotations = h.ServiceAccount, h.annotations
 	pod.Args.APIServer = append(slices.DeleteFunc(slices.Clone(pod.Args.APIServer), isProviderArg),
 		"--"+providerFlag+"="+path.Join(hostedEncryptionDir, encryptionKey))
 	volume := corev1.Volume{Name: encryptionVolume}
 	volume.Secret = &corev1.SecretVolumeSource{SecretName: secret}
 	mount := corev1.VolumeMount{Name: encryptionVolume, MountPath: hostedEncryptionDir, ReadOnly: true}
-	err := cmp.Or(
-		replaceOurs(&pod.InitContainers, added.Spec.InitContainers),
-		replaceOurs(&pod.Containers, added.Spec.Containers[1:]),
-		replaceOurs(&pod.Volumes, append(slices.Clip(added.Spec.Volumes), volume)),
-		replaceOurs(&pod.Mounts.APIServer, append(slices.Clip(added.Spec.Containers[0].VolumeMounts), mount)),
-	)
-	return t, err
+	pod.InitContainers = replaceOurs(pod.InitContainers, h.gateway.Containers[:1])
+	pod.Containers = replaceOurs(pod.Containers, h.gateway.Containers[1:])
+	pod.Volumes = replaceOurs(pod.Volumes, append(slices.Clip(h.gateway.Volumes), volume))
+	pod.Mounts.APIServer = replaceOurs(pod.Mounts.APIServer, append(slices.Clip(h.server.VolumeMounts), mount))
+	return t
 }

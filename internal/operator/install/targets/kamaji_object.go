@@ -90,13 +90,8 @@ func foreign(entries []fields) []fields {
 }
 
 // replaceOurs puts added in place of an earlier run's entries.
-func replaceOurs[T any](entries *[]fields, added []T) error {
-	data, err := json.Marshal(added)
-	if err != nil {
-		return err
-	}
+func replaceOurs[T any](entries []fields, added []T) []fields {
 	var more []fields
-	err = json.Unmarshal(data, &more)
-	*entries = append(foreign(*entries), more...)
-	return err
+	_ = json.Unmarshal(plan.JSON(added), &more) // Each is an object.
+	return append(foreign(entries), more...)
 }

@@ -36,15 +36,12 @@ func get[T any](f fields, key string, value *T) error {
 	return nil
 }
 
-func set[T any](f fields, key string, value T) (err error) {
-	f[key], err = json.Marshal(value)
-	return err
-}
+func set[T any](f fields, key string, value T) { f[key] = plan.JSON(value) }
 
 // Kubeadm generates a static pod and a ClusterConfiguration. kubeadm keeps the
 // latter in the cluster and applies it at each join and upgrade, unlike a patch.
 func Kubeadm(o plan.Options) (plan.Output, error) {
-	p, files, err := staticPod(o)
+	p, err := staticPod(o)
 	if err != nil {
 		return plan.Output{}, err
 	}
@@ -52,8 +49,11 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 	if err != nil {
 		return plan.Output{}, err
 	}
-	if err := pinVersion(cluster, o.KubernetesVersion); err != nil {
-		return plan.Output{}, err
+	if v := o.KubernetesVersion; v != "" {
+		if _, err := version.ParseSemantic(v); err != nil {
+			return plan.Output{}, fmt.Errorf("--kubernetes-version must be a full version such as v1.34.3, not %q", v)
+		}
+		set(cluster, "kubernetesVersion", v)
 	}
 	server, err := wireAPIServer(cluster, p)
 	if err != nil {
@@ -66,11 +66,10 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 	}
 	file.Secret = o.ClusterFile != "" // It may hold join tokens, or a secret in any flag or variable.
 	if o.ClusterFile == "" {
-		p.Notes = append(p.Notes,
-			"kubeadm.yaml has kubeadm's defaults for all else. "+
-				"For a running cluster, give its ClusterConfiguration as --cluster.")
+		p.Notef("kubeadm.yaml has kubeadm's defaults for all else. " +
+			"For a running cluster, give its ClusterConfiguration as --cluster.")
 	}
-	files = slices.Concat(files, p.Steps, []plan.File{file})
+	files := slices.Concat(p.Files, p.Steps, []plan.File{file})
 	return plan.Output{Files: files, Implied: []plan.File{server}, Notes: append(p.Notes,
 		"Install the config, the pod and the EncryptionConfiguration "+
 			"on each control-plane node before kubeadm init or join.",
@@ -83,8 +82,7 @@ func Kubeadm(o plan.Options) (plan.Output, error) {
 // readKubeadm returns a file's ClusterConfiguration and its other documents.
 func readKubeadm(name string) (cluster fields, others [][]byte, err error) {
 	if name == "" {
-		cluster = fields{}
-		return cluster, nil, set(cluster, "kind", "ClusterConfiguration")
+		return fields{"kind": plan.JSON("ClusterConfiguration")}, nil, nil
 	}
 	data, err := plan.ReadManifest(name)
 	if err != nil {
@@ -121,16 +119,6 @@ func readKubeadm(name string) (cluster fields, others [][]byte, err error) {
 	return cluster, others, nil
 }
 
-func pinVersion(cluster fields, given string) error {
-	if given == "" {
-		return nil
-	}
-	if _, err := version.ParseSemantic(given); err != nil {
-		return fmt.Errorf("--kubernetes-version must be a full version such as v1.34.3, not %q", given)
-	}
-	return set(cluster, "kubernetesVersion", given)
-}
-
 // wireAPIServer adds to a ClusterConfiguration what its API server lacks, and returns that server's pod.
 func wireAPIServer(cluster fields, p *plan.Plan) (pod plan.File, err error) {
 	var stated, written, certificates string
@@ -146,11 +134,8 @@ func wireAPIServer(cluster fields, p *plan.Plan) (pod plan.File, err error) {
 		return pod, err
 	}
 	if minor == kubeversion.Unknown {
-		p.Notes = append(p.Notes, fmt.Sprintf("These files are for Kubernetes %s or later. "+
-			"For an older cluster, give --kubernetes-version.", kubeversion.KubeadmV1beta4))
-	}
-	if section == nil {
-		section = fields{}
+		p.Notef("These files are for Kubernetes %s or later. "+
+			"For an older cluster, give --kubernetes-version.", kubeversion.KubeadmV1beta4)
 	}
 	server, err := readAPIServer(section, format)
 	if err != nil {
@@ -160,15 +145,17 @@ func wireAPIServer(cluster fields, p *plan.Plan) (pod plan.File, err error) {
 	if err := server.keepPath(p); err != nil {
 		return pod, err
 	}
-	if err := server.wire(p, minor); err != nil {
+	howToReload, err := server.wire(p, minor)
+	if err != nil {
 		return pod, err
 	}
+	p.Notes = append(p.Notes, howToReload)
 	for i := range p.Steps {
 		p.Steps[i].Purpose += "; install at " + server.hostPath(server.arg(providerFlag))
 	}
-	pod, err = server.pod(stated)
-	return pod, cmp.Or(err, server.write(section, format),
-		set(cluster, "apiServer", section), set(cluster, "apiVersion", format))
+	set(cluster, "apiServer", server.write(section, format))
+	set(cluster, "apiVersion", format)
+	return server.pod(stated)
 }
 
 // kubeadmFormat keeps the format that a file is written in, or else chooses the newest that this kubeadm reads.
@@ -210,17 +197,18 @@ func readAPIServer(section fields, format string) (*apiServer, error) {
 	return s, nil
 }
 
-// write is the reverse of readAPIServer.
-func (s *apiServer) write(section fields, format string) error {
-	if err := set(section, "extraVolumes", s.volumes); err != nil {
-		return err
+// write is the reverse of readAPIServer. It keeps the other fields of present.
+func (s *apiServer) write(present fields, format string) fields {
+	section := fields{}
+	maps.Copy(section, present)
+	set(section, "extraVolumes", s.volumes)
+	set(section, "extraArgs", s.args)
+	if format != kubeadmV1beta4 {
+		args := map[string]string{}
+		for _, arg := range s.args {
+			args[arg.Name] = arg.Value
+		}
+		set(section, "extraArgs", args)
 	}
-	if format == kubeadmV1beta4 {
-		return set(section, "extraArgs", s.args)
-	}
-	args := map[string]string{}
-	for _, arg := range s.args {
-		args[arg.Name] = arg.Value
-	}
-	return set(section, "extraArgs", args)
+	return section
 }

@@ -22,7 +22,6 @@ const (
 	gatesFlag    = "feature-gates"
 	// encryptionPath is for a cluster that has no EncryptionConfiguration yet.
 	encryptionPath = "/etc/kubernetes/encryption/config.yaml"
-	restartCommand = "crictl stop $(crictl ps -q --name kube-apiserver)"
 )
 
 var errEncrypts = errors.New("the cluster has an EncryptionConfiguration already; " +
@@ -39,6 +38,11 @@ type extraVolume struct {
 	MountPath string `json:"mountPath"`
 	ReadOnly  bool   `json:"readOnly,omitempty"`
 	PathType  string `json:"pathType,omitempty"`
+}
+
+// holds reports whether a clean path in the container is in the volume.
+func (v extraVolume) holds(name string) bool {
+	return name == path.Clean(v.MountPath) || mounts.Within(name, v.MountPath)
 }
 
 // apiServer is the flags and mounts that kubeadm adds to kube-apiserver.
@@ -72,11 +76,8 @@ func (s *apiServer) keepPath(p *plan.Plan) error {
 // mountEncryption shows the API server its EncryptionConfiguration, unless a volume does.
 func (s *apiServer) mountEncryption() error {
 	name := path.Clean(s.arg(providerFlag))
-	holds := func(v extraVolume) bool {
-		return name == path.Clean(v.MountPath) || mounts.Within(name, path.Clean(v.MountPath))
-	}
 	switch {
-	case slices.ContainsFunc(s.allVolumes(), holds):
+	case slices.ContainsFunc(s.allVolumes(), func(v extraVolume) bool { return v.holds(name) }):
 		return nil
 	case plan.Crowded(path.Dir(name)):
 		return s.mount(name, "File")
@@ -105,13 +106,14 @@ func (s *apiServer) pod(version string) (plan.File, error) {
 }
 
 // wire adds the flags and the mounts that an API server of this version lacks, and adds to the plan's notes.
-func (s *apiServer) wire(p *plan.Plan, minor kubeversion.Minor) error {
+// It returns the note of reload.
+func (s *apiServer) wire(p *plan.Plan, minor kubeversion.Minor) (string, error) {
 	if err := p.CheckVersion(minor); err != nil {
-		return err
+		return "", err
 	}
 	s.setArg(providerFlag, cmp.Or(s.arg(providerFlag), encryptionPath))
 	if err := s.mountEncryption(); err != nil {
-		return err
+		return "", err
 	}
 	// A mount of the socket itself would cover its directory's, and goes dead when the gateway restarts.
 	s.volumes = slices.DeleteFunc(s.volumes, func(v extraVolume) bool {
@@ -119,25 +121,25 @@ func (s *apiServer) wire(p *plan.Plan, minor kubeversion.Minor) error {
 	})
 	for _, dir := range p.SocketDirs() {
 		if err := s.mount(dir, "DirectoryOrCreate"); err != nil {
-			return err
+			return "", err
 		}
 	}
 	if p.Uses("v1") && minor.Has(kubeversion.KMSv1Off) {
 		s.allowKMSv1()
 	}
 	if !minor.Has(kubeversion.LivezWithoutKMS) {
-		p.Notes = append(p.Notes, fmt.Sprintf("Before Kubernetes %s, a KMS outage that the gateway cannot hide "+
+		p.Notef("Before Kubernetes %s, a KMS outage that the gateway cannot hide "+
 			"restarts the API server, whose /livez checks the KMS. Patch its liveness and startup probes "+
-			"to exclude that check; doctor names it.", kubeversion.LivezWithoutKMS))
+			"to exclude that check; doctor names it.", kubeversion.LivezWithoutKMS)
 	}
 	return s.reload(p, minor)
 }
 
 // reload has the API server watch its EncryptionConfiguration where it can, and says how a step takes effect.
-func (s *apiServer) reload(p *plan.Plan, minor kubeversion.Minor) error {
+func (s *apiServer) reload(p *plan.Plan, minor kubeversion.Minor) (string, error) {
 	reloadable, err := p.Reloadable()
 	if err != nil {
-		return err
+		return "", err
 	}
 	given := s.arg(reloadFlag)
 	on, _ := strconv.ParseBool(given)
@@ -153,13 +155,11 @@ func (s *apiServer) reload(p *plan.Plan, minor kubeversion.Minor) error {
 		obstacle = "the file is mounted without its directory"
 	default:
 		s.setArg(reloadFlag, "true")
-		p.Notes = append(p.Notes, "With "+reloadFlag+", the API server takes each step within about a minute.")
-		return nil
+		return "With " + reloadFlag + ", the API server takes each step within about a minute.", nil
 	}
-	p.Notes = append(p.Notes, "The API server will not reload its EncryptionConfiguration, since "+obstacle+
-		", and kubeadm does not restart it for a new one. After each step, run '"+restartCommand+
-		"' on each node in turn.")
-	return nil
+	return "The API server will not reload its EncryptionConfiguration, since " + obstacle +
+		", and kubeadm does not restart it for a new one. After each step, " +
+		"run 'crictl stop $(crictl ps -q --name kube-apiserver)' on each node in turn.", nil
 }
 
 // allowKMSv1 keeps every other feature gate.
@@ -213,10 +213,19 @@ func (s *apiServer) mount(dir, pathType string) error {
 		}
 		return nil
 	}
-	name := plan.Name
-	for n := 2; slices.ContainsFunc(s.volumes, func(v extraVolume) bool { return v.Name == name }); n++ {
-		name = fmt.Sprint(plan.Name, "-", n)
-	}
+	name := plan.UnusedName(s.volumes, func(v extraVolume) string { return v.Name })
 	s.volumes = append(s.volumes, extraVolume{name, dir, dir, true, pathType})
 	return nil
+}
+
+// hostPath follows the innermost volume. kubeadm's own mounts have the same path on both sides.
+func (s *apiServer) hostPath(name string) string {
+	name = path.Clean(name)
+	onHost, innermost := name, ""
+	for _, v := range s.volumes {
+		if at := path.Clean(v.MountPath); v.holds(name) && len(at) > len(innermost) {
+			onHost, innermost = path.Join(v.HostPath, strings.TrimPrefix(name, at)), at
+		}
+	}
+	return onHost
 }

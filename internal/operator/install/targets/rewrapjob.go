@@ -27,36 +27,32 @@ func RewrapJob(o plan.Options) (plan.Output, error) {
 	if err := cmp.Or(plan.CheckImage(o.Image), checkRewrap(o)); err != nil {
 		return plan.Output{}, err
 	}
-	present, err := plan.ReadEncryption(o.EncryptionConfigFile)
+	present, err := plan.ReadEncryption(o.EncryptionConfigFile, plan.Layout{})
 	if err != nil {
-		return plan.Output{}, fmt.Errorf("--encryption-config: %w", err)
+		return plan.Output{}, err
 	}
 	resources, err := resourcesToRewrap(o, present)
 	if err != nil {
 		return plan.Output{}, err
 	}
 	meta := metav1.ObjectMeta{Name: rewrapName, Namespace: cmp.Or(o.Namespace, metav1.NamespaceSystem)}
-	var b bundle
-	b.add(plan.YAMLFile("rewrap-1-serviceaccount.yaml", "the Job's identity", corev1.ServiceAccount{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: meta,
-	}))
+	var b plan.Draft
+	b.Add(plan.YAMLFile("rewrap-1-serviceaccount.yaml", "the Job's identity", serviceAccount(meta)))
 	addRights(&b, o, meta, resources)
 	if o.Server != "" {
 		configMap, err := kubeconfig(o.Server, meta)
-		b.err = cmp.Or(b.err, err)
-		b.add(plan.YAMLFile("rewrap-4-kubeconfig.yaml", "tells it where the API server is", configMap))
+		b.Err = cmp.Or(b.Err, err)
+		b.Add(plan.YAMLFile("rewrap-4-kubeconfig.yaml", "tells it where the API server is", configMap))
 	}
-	b.add(plan.YAMLFile("rewrap-5-job.yaml", "starts the rewrap when applied", batchv1.Job{
-		TypeMeta: metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}, ObjectMeta: meta,
+	b.Add(plan.YAMLFile("rewrap-5-job.yaml", "starts the rewrap when applied", batchv1.Job{
+		TypeMeta: typeOf("batch/v1", "Job"), ObjectMeta: meta,
 		Spec: batchv1.JobSpec{BackoffLimit: new(int32(3)), Template: corev1.PodTemplateSpec{Spec: rewrapPod(o)}},
 	}))
-	b.Notes = []string{
-		`The Job goes by the agents' reports, so install those first, with "manifests agent". ` +
-			"It may rewrap only these: " + strings.Join(resources, ", ") + ".",
-		fmt.Sprintf("The audit log names it system:serviceaccount:%s:%s. "+
-			"It can read what it rewraps, so delete these objects when it is done.", meta.Namespace, meta.Name),
-	}
-	return b.Output, b.err
+	b.Notef(`The Job goes by the agents' reports, so install those first, with "manifests agent". `+
+		"It may rewrap only these: %s.", strings.Join(resources, ", "))
+	b.Notef("The audit log names it system:serviceaccount:%s:%s. "+
+		"It can read what it rewraps, so delete these objects when it is done.", meta.Namespace, meta.Name)
+	return b.Output, b.Err
 }
 
 func checkRewrap(o plan.Options) error {
@@ -89,16 +85,16 @@ func checkServer(flag, server string) error {
 }
 
 // addRights lets the Job rewrap resources, expand wildcards, and judge the cluster as "cluster status" does.
-func addRights(b *bundle, o plan.Options, account metav1.ObjectMeta, resources []string) {
+func addRights(b *plan.Draft, o plan.Options, account metav1.ObjectMeta, resources []string) {
 	role, binding := grant(account, metav1.ObjectMeta{Name: account.Name, Namespace: o.Namespace},
 		rewrapRules(resources))
-	b.add(plan.YAMLFile("rewrap-2-role.yaml", "its rights", role))
-	b.add(plan.YAMLFile("rewrap-3-binding.yaml", "grants them", binding))
+	b.Add(plan.YAMLFile("rewrap-2-role.yaml", "its rights", role))
+	b.Add(plan.YAMLFile("rewrap-3-binding.yaml", "grants them", binding))
 	mayRead := func(what, namespace string, rules ...rbacv1.PolicyRule) {
 		name := account.Name + ":" + o.Namespace + ":" + what // Jobs of several scopes may coexist.
 		role, binding := grant(account, metav1.ObjectMeta{Name: name, Namespace: namespace}, rules)
-		b.add(plan.YAMLFile("rewrap-2-role-"+what+".yaml", "the right to read the "+what, role))
-		b.add(plan.YAMLFile("rewrap-3-binding-"+what+".yaml", "grants it", binding))
+		b.Add(plan.YAMLFile("rewrap-2-role-"+what+".yaml", "the right to read the "+what, role))
+		b.Add(plan.YAMLFile("rewrap-3-binding-"+what+".yaml", "grants it", binding))
 	}
 	mayRead("reports", cmp.Or(o.ReportsNamespace, cluster.DefaultNamespace), rule(leases, "list"))
 	mayRead("servers", metav1.NamespaceSystem, rule(leases, "list"))
@@ -108,30 +104,9 @@ func addRights(b *bundle, o plan.Options, account metav1.ObjectMeta, resources [
 
 // rewrapPod has a state file, from which a restarted container resumes.
 func rewrapPod(o plan.Options) corev1.PodSpec {
-	c := ctlContainer("rewrap", o.Image, "50m", "128Mi")
-	c.Args = []string{"rewrap", "--socket=", "--state=" + stateDir + "/state.json"}
-	c.VolumeMounts = []corev1.VolumeMount{{Name: "state", MountPath: stateDir}}
-	// With no --resource it takes on all that is encrypted, and so fails where its rights fall short.
-	for _, name := range o.Resources {
-		c.Args = append(c.Args, "--resource="+name)
-	}
-	if o.Namespace != "" {
-		c.Args = append(c.Args, "--namespace="+o.Namespace)
-	}
-	if o.ReportsNamespace != "" {
-		c.Args = append(c.Args, "--reports-namespace="+o.ReportsNamespace)
-	}
-	if o.APIServers != 0 {
-		c.Args = append(c.Args, fmt.Sprint("--api-servers=", o.APIServers))
-	}
-	if o.Force {
-		c.Args = append(c.Args, "--force")
-	}
-	pod := restrictedPod(rewrapName, c)
+	pod := restrictedPod(rewrapName, rewrapContainer("rewrap", o, "--socket=", "--state="+stateDir+"/state.json"))
 	pod.RestartPolicy, pod.SecurityContext.FSGroup = corev1.RestartPolicyOnFailure, new(int64(nobody))
-	pod.Volumes = []corev1.Volume{
-		{Name: "state", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-	}
+	plan.Mount(&pod, "state", stateDir, false, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	if o.Server != "" {
 		useKubeconfig(&pod, rewrapName)
 	}

@@ -3,6 +3,7 @@ package targets
 import (
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -51,10 +52,14 @@ func grant(account, meta metav1.ObjectMeta, rules []rbacv1.PolicyRule) (rbacv1.R
 	if meta.Namespace == "" {
 		kind = "ClusterRole"
 	}
-	role := rbacv1.Role{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: rules}
+	role := rbacv1.Role{TypeMeta: typeOf(version, kind), ObjectMeta: meta, Rules: rules}
 	return role, rbacv1.RoleBinding{
-		TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind + "Binding"}, ObjectMeta: meta,
+		TypeMeta: typeOf(version, kind+"Binding"), ObjectMeta: meta,
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: account.Name, Namespace: account.Namespace}},
 		RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
 	}
+}
+
+func serviceAccount(meta metav1.ObjectMeta) corev1.ServiceAccount {
+	return corev1.ServiceAccount{TypeMeta: typeOf("v1", "ServiceAccount"), ObjectMeta: meta}
 }

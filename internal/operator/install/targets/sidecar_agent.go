@@ -27,15 +27,14 @@ const (
 
 // addAgent adds the agent and the rewrapper, if they are asked for.
 func (h *hosted) addAgent() error {
-	o := h.plan.Options
-	if !o.Agent {
-		if o.Rewrap || cmp.Or(o.KubeconfigSecret, o.EncryptionVolume, o.NodeServer, o.Socket, o.Settle) != "" {
+	if !h.Agent {
+		if h.Rewrap || cmp.Or(h.KubeconfigSecret, h.EncryptionVolume, h.NodeServer, h.Socket, h.Settle) != "" {
 			return errors.New("--rewrap, --settle, --kubeconfig-secret, --encryption-volume, --node-server and " +
 				"--socket are for the agent; add --agent")
 		}
 		return nil
 	}
-	access, err := kubeconfigVolume(o.KubeconfigSecret)
+	access, err := kubeconfigVolume(h.KubeconfigSecret)
 	if err != nil {
 		return err
 	}
@@ -43,12 +42,12 @@ func (h *hosted) addAgent() error {
 	if err != nil {
 		return err
 	}
-	h.pod.Spec.Containers = append(h.pod.Spec.Containers, agent)
-	h.pod.Spec.Volumes = append(h.pod.Spec.Volumes, corev1.Volume{Name: kubeconfigName, VolumeSource: access})
-	config := h.plan.ConfigFile
+	h.gateway.Containers = append(h.gateway.Containers, agent)
+	h.gateway.Volumes = append(h.gateway.Volumes, corev1.Volume{Name: kubeconfigName, VolumeSource: access})
+	config := h.ConfigFile
 	config.Purpose = `the ConfigMap's content, for "cluster wait --config"`
-	h.add(config, nil)
-	h.Notes = append(h.Notes, "The agents report in the hosted cluster's namespace kms-gateway. Create it.")
+	h.Add(config, nil)
+	h.Notef("The agents report in the hosted cluster's namespace kms-gateway. Create it.")
 	return h.addRewrapper(access)
 }
 
@@ -65,54 +64,51 @@ func kubeconfigVolume(secretAndKey string) (corev1.VolumeSource, error) {
 
 // agentContainer shares the API server's host name, which names its report, and its loopback address.
 func (h *hosted) agentContainer() (corev1.Container, error) {
-	p := h.plan
-	volume, file, _ := strings.Cut(p.EncryptionVolume, "/")
+	volume, file, _ := strings.Cut(h.EncryptionVolume, "/")
 	if len(validation.IsDNS1123Label(volume)) > 0 || !fs.ValidPath(file) || file == "." {
 		return corev1.Container{}, fmt.Errorf("--encryption-volume must be the pod's VOLUME/FILE from which the API "+
-			"server reads its EncryptionConfiguration, such as files/encryption.yaml, not %q", p.EncryptionVolume)
+			"server reads its EncryptionConfiguration, such as files/encryption.yaml, not %q", h.EncryptionVolume)
 	}
-	sockets := p.Sockets()
-	if p.Socket != "" {
-		sockets = slices.DeleteFunc(sockets, func(s string) bool { return s != encryptionfile.SocketOf(p.Socket) })
+	sockets := h.Sockets()
+	if h.Socket != "" {
+		sockets = slices.DeleteFunc(sockets, func(s string) bool { return s != encryptionfile.SocketOf(h.Socket) })
 	}
 	if len(sockets) != 1 {
 		return corev1.Container{}, fmt.Errorf("the agent follows one of the sockets %q; "+
-			"give --socket with the one that writes", p.Sockets())
+			"give --socket with the one that writes", h.Sockets())
 	}
-	c := ctlContainer(agentName, p.Image, "10m", "48Mi")
+	c := plan.Unprivileged(agentName, h.Image, ctl, "10m", "48Mi")
 	c.Args = []string{
 		"agent", "--in-pod", hostedKubeconfig, plan.Literal("--socket=" + sockets[0]),
-		plan.Literal("--node-server=" + cmp.Or(p.NodeServer, defaultNodeServer)),
+		plan.Literal("--node-server=" + cmp.Or(h.NodeServer, defaultNodeServer)),
 		plan.Literal("--encryption-config=" + path.Join(hostedEncryptionDir, file)),
 	}
 	// As the gateway's user and group, it may use the socket.
-	gateway := h.pod.Spec.InitContainers[0]
-	c.SecurityContext = gateway.SecurityContext
+	c.SecurityContext = h.gateway.Containers[0].SecurityContext
 	c.VolumeMounts = []corev1.VolumeMount{
 		{Name: kubeconfigName, MountPath: hostedKubeconfigDir, ReadOnly: true},
 		{Name: volume, MountPath: hostedEncryptionDir, ReadOnly: true},
 	}
-	for _, mount := range gateway.VolumeMounts {
+	for _, mount := range h.gateway.Containers[0].VolumeMounts {
 		if mount.MountPath == path.Dir(sockets[0]) {
 			mount.ReadOnly = true
 			c.VolumeMounts = append(c.VolumeMounts, mount)
 		}
 	}
-	return c, checkServer("--node-server", p.NodeServer)
+	return c, checkServer("--node-server", h.NodeServer)
 }
 
 // addRewrapper gives it a pod of its own, since a container that fails takes its pod out of the Service.
 func (h *hosted) addRewrapper(access corev1.VolumeSource) error {
-	p := h.plan
-	if err := checkRewrapper(p.Options); err != nil || !p.Rewrap {
+	if err := checkRewrapper(h.Options); err != nil || !h.Rewrap {
 		return err
 	}
-	pod := restrictedPod("", rewrapperContainer(p.Options, hostedKubeconfig))
+	pod := restrictedPod("", rewrapperContainer(h.Options, hostedKubeconfig))
 	pod.AutomountServiceAccountToken = new(false)
-	mountReadOnly(&pod, kubeconfigName, hostedKubeconfigDir, access)
+	plan.Mount(&pod, kubeconfigName, hostedKubeconfigDir, true, access)
 	selector := selectorOf(rewrapperName)
 	selector.MatchLabels["app.kubernetes.io/instance"] = h.name
-	h.add(plan.YAMLFile("rewrapper.yaml", applyToManagement, appsv1.Deployment{
+	h.Add(plan.YAMLFile("rewrapper.yaml", applyToManagement, appsv1.Deployment{
 		TypeMeta: typeOf("apps/v1", "Deployment"), ObjectMeta: h.meta(h.name + "-rewrapper"),
 		Spec: appsv1.DeploymentSpec{
 			Selector: selector,

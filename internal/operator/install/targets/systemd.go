@@ -84,7 +84,7 @@ func Systemd(o plan.Options) (plan.Output, error) {
 			argument(dir.Path), word("-"+dir.Path))
 	}
 	unit = fmt.Appendf(unit, "ExecStart=/usr/bin/kms-gateway %s\n\n[Install]\nWantedBy=multi-user.target\n",
-		argument("--config="+p.ConfigPath))
+		argument("--config="+plan.ConfigPath))
 	files := []plan.File{
 		p.ConfigFile, {Name: "kms-gateway.service", Purpose: "the unit; install in /etc/systemd/system", Data: unit},
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	k8syaml "sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
@@ -51,7 +52,7 @@ func Talos(o plan.Options) (plan.Output, error) {
 	}
 	for _, step := range p.Steps {
 		var encryption struct {
-			Resources []any `json:"resources"`
+			Resources []apiv1.ResourceConfiguration `json:"resources"`
 		}
 		if err := k8syaml.Unmarshal(step.Data, &encryption); err != nil {
 			return plan.Output{}, err
@@ -92,7 +93,7 @@ func (m *machine) with(added ...map[string]any) ([]byte, error) {
 	for _, fields := range added {
 		fields["apiVersion"] = "v1alpha1"
 		var document yaml.Node
-		data, err := plan.YAML(fields)
+		data, err := k8syaml.Marshal(fields)
 		if err := cmp.Or(err, yaml.Unmarshal(data, &document)); err != nil {
 			return nil, err
 		}

@@ -3,10 +3,12 @@ package targets
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	k8syaml "sigs.k8s.io/yaml"
 
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
@@ -50,7 +52,8 @@ func readMachine(name string) (*machine, error) {
 		return nil, err
 	}
 	m := &machine{}
-	var explicit, implied []any
+	var explicit []any // The API server's own parser judges these.
+	var implied []apiv1.ProviderConfiguration
 	for _, document := range documents {
 		var d talosDocument
 		if document.Decode(&d) != nil { // The parser's message may quote a key.
@@ -58,7 +61,7 @@ func readMachine(name string) (*machine, error) {
 		}
 		switch {
 		case d.Kind == talosFile && d.Name == talosConfigName:
-			m.gateway, err = config.Parse([]byte(d.Contents), "/etc/kms-gateway")
+			m.gateway, err = config.Parse([]byte(d.Contents), path.Dir(plan.ConfigPath))
 		case d.Kind == talosPod && d.Name == plan.Name:
 		case d.Kind == talosEncryption:
 			var c struct{ Resources []any }
@@ -83,38 +86,41 @@ func readMachine(name string) (*machine, error) {
 }
 
 // takeProviders removes the keys of the main document, and returns the providers that Talos makes of them.
-func takeProviders(main *yaml.Node) (providers []any) {
-	at := func(n *yaml.Node, key string) int {
-		return slices.IndexFunc(n.Content, func(k *yaml.Node) bool { return k.Value == key })
-	}
+func takeProviders(main *yaml.Node) (providers []apiv1.ProviderConfiguration) {
 	cluster := &yaml.Node{}
-	if i := at(main, "cluster"); i >= 0 && i%2 == 0 {
-		cluster = main.Content[i+1]
+	if i := plan.Index(main, "cluster"); i >= 0 {
+		cluster = main.Content[i]
 	}
-	for _, legacy := range []struct{ provider, key string }{{"secretbox", "key2"}, {"aescbc", "key1"}} {
-		i := at(cluster, legacy.provider+"EncryptionSecret")
-		if i < 0 || i%2 != 0 {
-			continue
+	take := func(key string) (secret string) {
+		if i := plan.Index(cluster, key); i >= 0 {
+			if cluster.Content[i].Tag != "!!null" {
+				secret = cluster.Content[i].Value
+			}
+			cluster.Content = slices.Delete(cluster.Content, i-1, i+1)
 		}
-		if secret := cluster.Content[i+1]; secret.Value != "" && secret.Tag != "!!null" {
-			keys := []apiv1.Key{{Name: legacy.key, Secret: secret.Value}}
-			providers = append(providers, map[string]any{legacy.provider: apiv1.AESConfiguration{Keys: keys}})
-		}
-		cluster.Content = slices.Delete(cluster.Content, i, i+2)
+		return secret
+	}
+	if secret := take("secretboxEncryptionSecret"); secret != "" {
+		box := &apiv1.SecretboxConfiguration{Keys: []apiv1.Key{{Name: "key2", Secret: secret}}}
+		providers = append(providers, apiv1.ProviderConfiguration{Secretbox: box})
+	}
+	if secret := take("aescbcEncryptionSecret"); secret != "" {
+		aes := &apiv1.AESConfiguration{Keys: []apiv1.Key{{Name: "key1", Secret: secret}}}
+		providers = append(providers, apiv1.ProviderConfiguration{AESCBC: aes})
 	}
 	return append(providers, apiv1.ProviderConfiguration{Identity: &apiv1.IdentityConfiguration{}})
 }
 
-func (m *machine) setEncryption(resources, implied []any) (err error) {
+func (m *machine) setEncryption(resources []any, implied []apiv1.ProviderConfiguration) (err error) {
 	switch {
 	case implied == nil:
 		return errors.New("it has no machine of the type controlplane")
 	case resources == nil:
-		resources = []any{map[string]any{"resources": []string{"secrets"}, "providers": implied}}
+		resources = []any{apiv1.ResourceConfiguration{Resources: []string{"secrets"}, Providers: implied}}
 	case len(implied) > 1:
 		return errors.New("it has an encryption secret beside " + talosEncryption + ", which Talos refuses")
 	}
-	m.encryption, err = plan.YAML(map[string]any{
+	m.encryption, err = k8syaml.Marshal(map[string]any{
 		"apiVersion": apiv1.SchemeGroupVersion.String(), "kind": "EncryptionConfiguration", "resources": resources,
 	})
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 // workloads makes the objects of deploy/chart, whose templates say why each setting is there. A test holds
 // the two equal. Running the templates here would make the linker keep every method of every library.
 type workloads struct {
-	bundle
+	plan.Draft
 	// Options has every default filled in.
 	plan.Options
 }
@@ -34,21 +34,21 @@ type workloads struct {
 // put adds a file, named so that the files sort in the order of their use.
 func put[T any](w *workloads, kind string, meta metav1.ObjectMeta, object T) {
 	name := fmt.Sprintf("agent-%02d-%s.yaml", len(w.Files)+1, strings.ToLower(kind))
-	w.add(plan.YAMLFile(name, "the "+kind+" "+path.Join(meta.Namespace, meta.Name), object))
+	w.Add(plan.YAMLFile(name, "the "+kind+" "+path.Join(meta.Namespace, meta.Name), object))
 }
 
 func (w *workloads) addKubeconfig() {
 	if w.Server != "" {
 		meta := metav1.ObjectMeta{Name: kubeconfigName, Namespace: w.Namespace}
 		configMap, err := kubeconfig(w.Server, meta)
-		w.err = cmp.Or(w.err, err)
+		w.Err = cmp.Or(w.Err, err)
 		put(w, configMap.Kind, meta, configMap)
 	}
 }
 
 func (w *workloads) addAccount(name string) metav1.ObjectMeta {
 	meta := metav1.ObjectMeta{Name: name, Namespace: w.Namespace}
-	put(w, "ServiceAccount", meta, corev1.ServiceAccount{TypeMeta: typeOf("v1", "ServiceAccount"), ObjectMeta: meta})
+	put(w, "ServiceAccount", meta, serviceAccount(meta))
 	return meta
 }
 
@@ -67,7 +67,7 @@ func (w *workloads) addAgent() {
 	w.allow(meta, "", rbacv1.PolicyRule{NonResourceURLs: []string{"/metrics"}, Verbs: []string{"get"}},
 		rbacv1.PolicyRule{NonResourceURLs: []string{"/readyz"}, Verbs: []string{"get"}})
 
-	c := ctlContainer("agent", w.Image, "10m", "48Mi")
+	c := plan.Unprivileged("agent", w.Image, ctl, "10m", "48Mi")
 	c.Args = []string{
 		"agent", "--socket=" + w.Socket, "--namespace=" + w.Namespace, "--node-server=" + w.NodeServer,
 		"--encryption-config=" + hostRoot + w.NodeEncryptionConfig,
@@ -91,11 +91,9 @@ func (w *workloads) addAgent() {
 		Containers:  []corev1.Container{c},
 	}
 	host := encryptionMount(w.NodeEncryptionConfig)
-	mountReadOnly(&pod, "encryption", hostRoot+host.Path, corev1.VolumeSource{HostPath: host})
-	if path.IsAbs(w.Socket) {
-		mountReadOnly(&pod, "socket", path.Dir(w.Socket), corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: path.Dir(w.Socket), Type: new(corev1.HostPathDirectory)},
-		})
+	plan.Mount(&pod, "encryption", hostRoot+host.Path, true, corev1.VolumeSource{HostPath: host})
+	if dir := path.Dir(w.Socket); path.IsAbs(dir) {
+		plan.Mount(&pod, "socket", dir, true, plan.HostPath(dir, corev1.HostPathDirectory))
 	}
 	put(w, "DaemonSet", meta, appsv1.DaemonSet{
 		TypeMeta: typeOf("apps/v1", "DaemonSet"), ObjectMeta: meta,
