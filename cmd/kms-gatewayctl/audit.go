@@ -14,7 +14,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
-	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
@@ -138,23 +137,20 @@ func loadKeys(files unlock.Files, gatewayArgs []string) (*unlock.Keys, error) {
 }
 
 // runAudit takes an etcd that does not answer for a failure, and any other error for bad input.
-func runAudit(cmd *cobra.Command, o audit.Options, from *sourceFlags) (*audit.Report, error) {
-	report, err := auditSources(cmd, o, from)
+func runAudit(cmd *cobra.Command, o audit.Options, from *sourceFlags) (report *audit.Report, err error) {
+	update, finish := progress(cmd, "auditing")
+	defer finish()
+	sources, err := from.open(update)
+	for _, source := range sources {
+		defer source.Close()
+	}
+	if err == nil {
+		report, err = audit.Run(cmd.Context(), o, sources...)
+	}
 	if errors.Is(err, etcdread.ErrUnreachable) || cmd.Context().Err() != nil {
 		return nil, failed(cmp.Or(cmd.Context().Err(), err))
 	}
 	return report, err
-}
-
-func auditSources(cmd *cobra.Command, o audit.Options, from *sourceFlags) (*audit.Report, error) {
-	update, finish := progress(cmd, "auditing")
-	defer finish()
-	sources, closeAll, err := from.open(cmd, update)
-	if err != nil {
-		return nil, err
-	}
-	defer closeAll()
-	return audit.Run(cmd.Context(), o, sources...)
 }
 
 func describeGrounds(t *table, heading string, sentences []string) {
@@ -188,17 +184,6 @@ func describeGroup(t *table, g audit.Group) {
 	for _, key := range keys[1:] {
 		t.row("", "", "", "", "", key)
 	}
-}
-
-func describeProblems(t *table, heading string, problems []stored.Problem) {
-	if len(problems) == 0 {
-		return
-	}
-	t.row(heading, "WHY")
-	for _, p := range problems {
-		t.row(p.Object, p.Reason)
-	}
-	t.row()
 }
 
 func describeAudit(t *table, r *audit.Report) {
@@ -236,8 +221,12 @@ func describeSource(t *table, s audit.Source) {
 	}
 	if len(s.LostObjects) > 0 {
 		t.row()
+		t.row("LOST", "WHY")
+		for _, p := range s.LostObjects {
+			t.row(p.Object, p.Reason)
+		}
+		t.row()
 	}
-	describeProblems(t, "LOST", s.LostObjects)
 	if s.Lost > len(s.LostObjects) {
 		t.row(fmt.Sprintf("and %d more; raise --max-names to see them", s.Lost-len(s.LostObjects)))
 	}

@@ -66,9 +66,12 @@ func recoverCommand() *cobra.Command {
 	flags.StringVar(&c.files.Config, "config", "", "the gateway's config file, whose backends decrypt the objects")
 	flags.StringVar(&c.files.EncryptionConfig, "encryption-config", "",
 		"the API server's EncryptionConfiguration, for aescbc, aesgcm and secretbox keys, or several keyrings")
-	flags.StringVar((*string)(&c.Prefix), "etcd-prefix", "",
-		"the API server's --etcd-prefix; by default it is found from the data")
-	toSnapshotFlags(cmd, &c.to)
+	flags.StringVar((*string)(&c.Prefix), "etcd-prefix", "", foundPrefixUsage)
+	flags.StringVar(&c.to.Path, "to-snapshot", "",
+		"write the snapshot to this new file, under the keys of --new-config")
+	flags.StringVar(&c.to.Keys.Config, "new-config", "", "the gateway's config file with the new keys")
+	flags.BoolVar(&c.to.KeepUnreadable, "keep-unreadable", false,
+		"write --to-snapshot even if objects cannot be decrypted; they are copied as they are")
 	c.repair.add(cmd)
 	cmd.MarkFlagsMutuallyExclusive("object", "out", "to-snapshot")
 	cmd.MarkFlagsMutuallyExclusive("etcd-prefix", "to-snapshot")
@@ -78,6 +81,7 @@ func recoverCommand() *cobra.Command {
 }
 
 func (c *recoverFlags) check(cmd *cobra.Command) error {
+	toSnapshot := given(cmd, "to-snapshot", "new-config") || c.to.KeepUnreadable
 	switch {
 	case len(c.sources.snapshots) != 1:
 		return errors.New("give one --snapshot FILE")
@@ -89,8 +93,10 @@ func (c *recoverFlags) check(cmd *cobra.Command) error {
 		return errors.New("--out is empty; name a new folder")
 	case c.sources.access.Timeout <= 0:
 		return errors.New("--command-timeout must be above 0")
+	case toSnapshot && (c.to.Path == "" || c.to.Keys.Config == ""):
+		return errors.New("give both --to-snapshot FILE and --new-config FILE")
 	}
-	return cmp.Or(checkToSnapshot(cmd, c.to), c.repair.check(cmd), unlock.CheckFIPSMode())
+	return cmp.Or(c.repair.check(cmd), unlock.CheckFIPSMode())
 }
 
 func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
@@ -122,47 +128,47 @@ func (c *recoverFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	switch {
 	case c.to.Path != "":
 		c.to.Keys.EncryptionConfig = c.files.EncryptionConfig
-		return recoverToSnapshot(cmd, c.Recovery, c.to, c.output, c.finish)
+		return c.runToSnapshot(cmd)
 	case len(c.objects) > 0:
-		return failed(recoverOne(cmd, c.Recovery, c.objects[0], c.output, c.finish))
+		return failed(c.runOne(cmd, c.objects[0]))
 	}
-	return recoverAll(cmd, c.Recovery, c.dir, c.output, c.finish)
+	return c.runAll(cmd)
 }
 
-func recoverOne(cmd *cobra.Command, r recovery.Recovery, name string, output *format, finish func()) error {
-	object, err := r.One(cmd.Context(), name, func(warning error) {
-		finish()
+func (c *recoverFlags) runOne(cmd *cobra.Command, name string) error {
+	object, err := c.One(cmd.Context(), name, func(warning error) {
+		c.finish()
 		cmd.PrintErrln(text.Printable(fmt.Sprintf("kms-gatewayctl: warning: %s: %v", name, warning)))
 	})
-	finish()
+	c.finish()
 	if err != nil {
-		return errors.Join(errors.New(text.Printable(err.Error())), r.Source.Damage())
+		return errors.Join(errors.New(text.Printable(err.Error())), c.Source.Damage())
 	}
-	if *output == formatJSON {
-		return cmp.Or(show(cmd, output, object, nil), r.Source.Damage())
+	if *c.output == formatJSON {
+		return cmp.Or(show(cmd, c.output, object, nil), c.Source.Damage())
 	}
 	text, err := recovery.YAML(object)
 	if err == nil {
 		_, err = cmd.OutOrStdout().Write(text)
 	}
-	return cmp.Or(err, r.Source.Damage())
+	return cmp.Or(err, c.Source.Damage())
 }
 
-func recoverAll(cmd *cobra.Command, r recovery.Recovery, dir string, output *format, finish func()) (err error) {
+func (c *recoverFlags) runAll(cmd *cobra.Command) (err error) {
 	var folder *recovery.Folder
-	if dir != "" {
-		folder, err = recovery.NewFolder(dir)
+	if c.dir != "" {
+		folder, err = recovery.NewFolder(c.dir)
 		if err != nil {
 			return err
 		}
 		defer folder.Close()
 	}
-	report, err := r.All(cmd.Context(), folder)
-	finish()
+	report, err := c.All(cmd.Context(), folder)
+	c.finish()
 	if err != nil {
 		return cmp.Or(failed(cmd.Context().Err()), err)
 	}
-	err = show(cmd, output, report, func(t *table, report *recovery.Report) { describeRecovery(t, report, dir) })
+	err = show(cmd, c.output, report, func(t *table, report *recovery.Report) { describeRecovery(t, report, c.dir) })
 	if err == nil && !report.OK {
 		return failed(fmt.Errorf("the verdict is %s", report.Verdict))
 	}

@@ -13,39 +13,18 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
-func toSnapshotFlags(cmd *cobra.Command, to *recovery.Target) {
-	flags := cmd.Flags()
-	flags.StringVar(&to.Path, "to-snapshot", "", "write the snapshot to this new file, under the keys of --new-config")
-	flags.StringVar(&to.Keys.Config, "new-config", "", "the gateway's config file with the new keys")
-	flags.BoolVar(&to.KeepUnreadable, "keep-unreadable", false,
-		"write --to-snapshot even if objects cannot be decrypted; they are copied as they are")
-}
-
-func checkToSnapshot(cmd *cobra.Command, to recovery.Target) error {
-	flags := cmd.Flags()
-	switch {
-	case !flags.Changed("to-snapshot") && !flags.Changed("new-config") && !to.KeepUnreadable:
-		return nil
-	case to.Path == "" || to.Keys.Config == "":
-		return errors.New("give both --to-snapshot FILE and --new-config FILE")
-	}
-	return nil
-}
-
-func recoverToSnapshot(
-	cmd *cobra.Command, r recovery.Recovery, to recovery.Target, output *format, finish func(),
-) error {
-	report, err := r.ToSnapshot(cmd.Context(), to)
-	finish()
+func (c *recoverFlags) runToSnapshot(cmd *cobra.Command) error {
+	report, err := c.ToSnapshot(cmd.Context(), c.to)
+	c.finish()
 	if errors.Is(err, reseal.ErrNotServing) || errors.Is(err, recovery.ErrNotWritten) {
 		return failed(errors.New(text.Printable(err.Error())))
 	} else if err != nil {
 		return cmp.Or(failed(cmd.Context().Err()), err)
 	}
-	err = show(cmd, output, report, func(t *table, r *recovery.SnapshotReport) {
+	err = show(cmd, c.output, report, func(t *table, r *recovery.SnapshotReport) {
 		describeSnapshot(t, r)
 		if r.Written != "" {
-			t.row(restoreAdvice(to.Keys.Config))
+			t.row(restoreAdvice(c.to.Keys.Config))
 		}
 	})
 	switch {
@@ -53,7 +32,7 @@ func recoverToSnapshot(
 		return err
 	case report.Written == "":
 		return failed(fmt.Errorf("%s was not written, since %d objects stay under the old keys; "+
-			"mend that, or give --keep-unreadable to do without them", to.Path, report.Failures))
+			"mend that, or give --keep-unreadable to do without them", c.to.Path, report.Failures))
 	}
 	return failed(fmt.Errorf("%d objects stay under the old keys, and each fails every list of its resource; "+
 		"after the restore, remove them with \"etcdctl del KEY\"", report.Failures))

@@ -41,42 +41,33 @@ func (f *sourceFlags) add(cmd *cobra.Command) {
 func (f *sourceFlags) given() bool { return len(f.snapshots)+len(f.access.Endpoints)+len(f.others) > 0 }
 
 // open returns the running clusters and then the files. It refuses a file that is known to be damaged.
-// After an error nothing is left to close.
-func (f *sourceFlags) open(_ *cobra.Command, update etcdread.Progress) ([]etcdread.Source, func(), error) {
+// The caller closes what it returns, also with an error.
+func (f *sourceFlags) open(update etcdread.Progress) (opened []etcdread.Source, err error) {
 	if f.access.Timeout <= 0 {
-		return nil, nil, errors.New("--command-timeout must be above 0")
+		return nil, errors.New("--command-timeout must be above 0")
 	}
-	var opened openSources
-	if err := f.openInto(&opened, update); err != nil {
-		opened.closeAll()
-		return nil, nil, err
-	}
-	return opened.sources, opened.closeAll, nil
-}
-
-func (f *sourceFlags) openInto(opened *openSources, update etcdread.Progress) error {
 	clusters, err := f.clusters()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, access := range clusters {
 		live, err := etcdread.Dial(access, update)
 		if err != nil {
-			return err
+			return opened, err
 		}
-		opened.add(live, live.Close)
+		opened = append(opened, live)
 	}
 	for _, path := range f.snapshots {
 		snapshot, err := etcdread.OpenSnapshot(path, update)
 		if err != nil {
-			return err
+			return opened, err
 		}
-		opened.add(snapshot, snapshot.Close)
+		opened = append(opened, snapshot)
 		if err := snapshot.Damage(); err != nil {
-			return err
+			return opened, err
 		}
 	}
-	return nil
+	return opened, nil
 }
 
 // clusters says how to reach each running cluster. They share their TLS files and login, as in the API server.
@@ -103,20 +94,4 @@ func (f *sourceFlags) clusters() ([]etcdread.Access, error) {
 		clusters = append(clusters, access)
 	}
 	return clusters, nil
-}
-
-type openSources struct {
-	sources []etcdread.Source
-	closers []func()
-}
-
-func (o *openSources) add(source etcdread.Source, closer func()) {
-	o.sources = append(o.sources, source)
-	o.closers = append(o.closers, closer)
-}
-
-func (o *openSources) closeAll() {
-	for _, closer := range o.closers {
-		closer()
-	}
 }

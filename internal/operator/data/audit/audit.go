@@ -68,9 +68,7 @@ func readSource(ctx context.Context, o Options, removal *removal, source etcdrea
 	} else if len(found) == 0 {
 		t.Prefixes = stored.Prefixes{stored.DefaultPrefix}
 	}
-	e := &examiner{
-		Options: o, server: server{o.Keys}, removal: removal, prefixes: t.Prefixes, sampled: map[[2]string]int{},
-	}
+	e := &examiner{Options: o, removal: removal, prefixes: t.Prefixes, sampled: map[[2]string]int{}}
 	err = etcdread.Map(ctx, source, func(record etcdread.Record) *outcome { return e.examine(ctx, record) }, t.add)
 	if err != nil {
 		return Source{}, err

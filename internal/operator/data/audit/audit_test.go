@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/gateway"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
@@ -32,10 +33,19 @@ func options(without string, configured ...backends.Backend) audit.Options {
 	}
 	return audit.Options{
 		Prefix:   stored.DefaultPrefix,
-		Keys:     unlock.New(ring),
+		Keys:     keysOf(ring),
 		Without:  strings.Fields(without),
 		MaxNames: 10,
 	}
+}
+
+func keysOf(rings ...[]policy.Member) *unlock.Keys {
+	var keyrings []gateway.Keyring
+	for _, ring := range rings {
+		keyrings = append(keyrings, gateway.Keyring{Backends: ring})
+	}
+	keys, _ := unlock.Served(keyrings, "") // Only a file can fail.
+	return keys
 }
 
 func open(t testing.TB, path string) etcdread.Source {

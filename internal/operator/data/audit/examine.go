@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,6 @@ import (
 // examiner judges the records of one source.
 type examiner struct {
 	Options
-	server   server
 	removal  *removal
 	prefixes stored.Prefixes
 
@@ -61,9 +61,9 @@ func (e *examiner) examine(ctx context.Context, record etcdread.Record) *outcome
 		o.lost = e.examineTenant(ctx, record.Key, o)
 	case o.damaged:
 	case v.Provider == stored.Plaintext:
-		_, o.lost = e.server.reach(o.resource, v)
+		_, o.lost = e.reach(o.resource, v)
 	case v.KMS():
-		e.removal.see(v.Slots())
+		e.removal.see(v.Slots()...)
 		o.lost = e.examineKMS(ctx, record.Key, o)
 	default:
 		o.lost = e.examineStatic(ctx, record.Key, o)
@@ -74,23 +74,17 @@ func (e *examiner) examine(ctx context.Context, record etcdread.Record) *outcome
 func (e *examiner) examineStatic(ctx context.Context, etcdKey string, o *outcome) error {
 	v := o.value
 	o.name = v.LikelyKeyName()
-	keys, err := e.server.reach(o.resource, v)
-	if err == nil && len(keys.Static) > 0 {
-		var name string
-		name, err = openStatic(ctx, keys.Static, etcdKey, v)
-		if err == nil {
-			o.name, o.opened = name, true
-			e.removal.see(staticSlots(v.Provider, name))
-			return e.removal.losesStatic(ctx, keys.Static, etcdKey, v)
-		}
+	keys, err := e.reach(o.resource, v)
+	if err != nil || len(keys.Static) == 0 {
+		return cmp.Or(err, e.removal.losesUnopened(v))
 	}
-	// No key has settled the name, so every reading of it counts.
-	slots := staticSlots(v.Provider, v.KeyNames()...)
-	e.removal.see(slots)
+	name, err := openStatic(ctx, keys.Static, etcdKey, v)
 	if err != nil {
-		return err
+		return cmp.Or(err, e.removal.losesUnopened(v))
 	}
-	return e.removal.losesUnopened(slots)
+	o.name, o.opened = name, true
+	e.removal.see(staticSlot(v.Provider, name))
+	return e.removal.losesStatic(ctx, keys.Static, etcdKey, v)
 }
 
 func (e *examiner) examineKMS(ctx context.Context, etcdKey string, o *outcome) error {
@@ -98,7 +92,7 @@ func (e *examiner) examineKMS(ctx context.Context, etcdKey string, o *outcome) e
 		return nil
 	}
 	v := o.value
-	keys, err := e.server.reach(o.resource, v)
+	keys, err := e.reach(o.resource, v)
 	if err != nil {
 		return err
 	}
@@ -154,11 +148,9 @@ func (e *examiner) examineTenant(ctx context.Context, etcdKey string, o *outcome
 	case o.damaged:
 		return o.lost
 	case !v.KMS():
-		slots := staticSlots(v.Provider, v.KeyNames()...)
-		e.removal.see(slots)
-		return e.removal.losesUnopened(slots)
+		return e.removal.losesUnopened(v)
 	}
-	e.removal.see(v.Slots())
+	e.removal.see(v.Slots()...)
 	if o.old || !e.removal.touches(ctx, v) {
 		return nil
 	}
@@ -179,7 +171,7 @@ func (e *examiner) deadSlots(
 		}
 		d := DeadSlot{Key: readpath.Label(slot), Reason: err.Error()}
 		for _, b := range among {
-			if !b.Writes() || !b.Holds(slot) || !e.removal.spares(b) {
+			if !b.Writes || !b.Holds(slot) || !e.removal.spares(b) {
 				continue
 			}
 			if _, err := b.Open(ctx, etcdKey, v); err != nil {

@@ -65,7 +65,7 @@ func byProviderAndKey(groups []Group) map[string]Group {
 		for _, key := range g.Keys {
 			labels = append(labels, key.Label)
 		}
-		if keys := cmp.Or(strings.Join(labels, ", "), g.KeyID); g.kms() && keys != "" {
+		if keys := cmp.Or(strings.Join(labels, ", "), g.KeyID); g.Provider.KMS() && keys != "" {
 			kind += " (" + keys + ")"
 		}
 		sum := kinds[kind]
@@ -96,7 +96,7 @@ func (g Group) finding(source, kind string, encryptionGiven bool) verdict.Findin
 	case g.readable > 0:
 		return warning(source, fmt.Sprintf("%s: %d objects open; %d more were not tried, and do not name their key",
 			kind, g.readable, g.untried()), `run "kms-gatewayctl audit --config", which opens them all`)
-	case g.kms():
+	case g.Provider.KMS():
 		return warning(source, fmt.Sprintf("%s: %d objects were not tried", kind, g.Objects),
 			"give --config or the daemon's flags")
 	default:

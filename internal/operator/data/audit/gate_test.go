@@ -7,7 +7,6 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/audit"
-	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakebackend"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
@@ -21,7 +20,7 @@ func writing(without string, configured ...backends.Backend) audit.Options {
 		ring = append(ring, policy.Member{Name: fmt.Sprint("b", i), Backend: b, Legacy: true})
 	}
 	o := options(without)
-	o.Keys = unlock.New(ring)
+	o.Keys = keysOf(ring)
 	return o
 }
 
@@ -48,9 +47,9 @@ func TestAKeyMayGoOnlyOnEvidence(t *testing.T) {
 
 	o := options("old")
 	reader, writer := policy.Member{Name: "old", Backend: a, DecryptOnly: true}, policy.Member{Name: "b", Backend: b}
-	o.Keys = unlock.New([]policy.Member{reader, writer, {Name: "again", Backend: fakebackend.New(a.Key)}})
+	o.Keys = keysOf([]policy.Member{reader, writer, {Name: "again", Backend: fakebackend.New(a.Key)}})
 	wantAnswer(t, run(t, store, o), verdict.No, "backend again still writes")
-	o.Keys = unlock.New([]policy.Member{reader}, []policy.Member{writer})
+	o.Keys = keysOf([]policy.Member{reader}, []policy.Member{writer})
 	wantAnswer(t, run(t, store, o), verdict.Unknown, "give --encryption-config")
 }
 

@@ -32,8 +32,6 @@ func (g Group) untried() int {
 	return g.Objects - g.readable - g.lost
 }
 
-func (g Group) kms() bool { return g.Provider == stored.KMSv1 || g.Provider == stored.KMSv2 }
-
 // count adds up a figure over the groups of the cluster that is audited.
 func (s Source) count(figure func(Group) int) (sum int) {
 	for _, g := range s.Groups {
@@ -153,7 +151,7 @@ func (r *Report) noteLeftovers(s Source) {
 func (r *Report) stateLimits(s Source, keys *unlock.Keys) {
 	untried := s.count(Group.untried)
 	flag := "--config"
-	if len(keys.Backends) > 0 || !slices.ContainsFunc(s.Groups, Group.kms) {
+	if len(keys.Backends) > 0 || !slices.ContainsFunc(s.Groups, func(g Group) bool { return g.Provider.KMS() }) {
 		flag = "--encryption-config"
 	}
 	if untried > 0 {

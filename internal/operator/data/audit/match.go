@@ -40,15 +40,8 @@ func staticSlot(provider stored.Provider, name string) envelope.Slot {
 	return slotOf(string(provider), name)
 }
 
-func staticSlots(provider stored.Provider, names ...string) (slots []envelope.Slot) {
-	for _, name := range names {
-		slots = append(slots, staticSlot(provider, name))
-	}
-	return slots
-}
-
 // see notes which names the keys of a value bear out. Old revisions count too.
-func (r *removal) see(slots []envelope.Slot) {
+func (r *removal) see(slots ...envelope.Slot) {
 	for i, name := range r.names {
 		for _, slot := range slots {
 			if means(name, slot) || name == regionOf(slot.Key.Name) {
@@ -106,7 +99,7 @@ func newRemoval(keys *unlock.Keys, names []string) *removal {
 		r.divide(b)
 	}
 	for _, key := range keys.Static {
-		r.see(staticSlots(key.Provider, key.Name))
+		r.see(staticSlot(key.Provider, key.Name))
 	}
 	return r
 }

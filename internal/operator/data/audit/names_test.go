@@ -11,7 +11,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/backends/awskms"
 	"github.com/kmsgateway/kms-gateway/backends/local"
-	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	fake "github.com/kmsgateway/kms-gateway/internal/testing/fakesnapshot"
@@ -107,7 +106,7 @@ func TestWithoutKeyTellsNamesakesApart(t *testing.T) {
 	wantLost(t, run(t, store, options("local")), "both", "new", "old")
 	for writer, want := range map[backends.Backend]verdict.Answer{next: verdict.Yes, old: verdict.No} {
 		o := options("old")
-		o.Keys = unlock.New([]policy.Member{{Name: "old", Backend: old, DecryptOnly: true}, {Backend: writer}})
+		o.Keys = keysOf([]policy.Member{{Name: "old", Backend: old, DecryptOnly: true}, {Backend: writer}})
 		wantAnswer(t, run(t, fake.New(t).Secret("plain", fake.Plaintext), o), want, "")
 	}
 	label := run(t, fake.New(t).Secret("old", envelopeOf(t, old)), options("")).Sources[0].Groups[0].Keys[0].Label

@@ -162,7 +162,7 @@ func TestWhatIsCalledSafeStillOpensInTheAPIServer(t *testing.T) {
 			t.Fatalf("seed %d: audit cannot read %q, the API server %q", seed, got, before)
 		}
 		for _, name := range names {
-			withFile, byNames := lostIn(t, snapshot, keys, name), lostIn(t, snapshot, unlock.New(), name)
+			withFile, byNames := lostIn(t, snapshot, keys, name), lostIn(t, snapshot, keysOf(), name)
 			spared += len(objects) - len(withFile)
 			for _, object := range unreadable(t, staticFile(t, entries, name), objects) {
 				if slices.Contains(before, object) {

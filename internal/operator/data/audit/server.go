@@ -14,47 +14,42 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
-// server tells which keys kube-apiserver would reach for a value. Its own transformers cannot say: they dial the
-// sockets, and the gateway that is to listen there need not run yet.
-type server struct {
-	keys *unlock.Keys
-}
-
 // neverEncrypted knows the records that the API server, or kine, keeps without asking any provider.
 func neverEncrypted(resource string) bool {
-	return slices.Contains([]string{"masterleases", "peerserverleases", "ranges", "health"}, resource)
+	return stored.IsBookkeeping(resource) || resource == "health"
 }
 
 // reach returns the keys that the API server would try, or why it would refuse the value outright.
-// With no EncryptionConfiguration, and for another API server's value, that is every key.
-func (s server) reach(resource string, v stored.Value) (*unlock.Keys, error) {
-	if s.keys.Encryption == nil || resource == stored.OtherResource {
-		return s.keys, nil
+// With no EncryptionConfiguration, and for another API server's value, that is every key. The API server's own
+// transformers cannot say: they dial the sockets, and the gateway that is to listen there need not run yet.
+func (e *examiner) reach(resource string, v stored.Value) (*unlock.Keys, error) {
+	if e.Keys.Encryption == nil || resource == stored.OtherResource {
+		return e.Keys, nil
 	}
-	providers := encryptionfile.Providers(s.keys.Encryption, resource)
+	providers := encryptionfile.Providers(e.Keys.Encryption, resource)
 	switch {
 	case v.Provider == stored.Plaintext:
 		if len(providers) > 0 && !neverEncrypted(resource) && !slices.ContainsFunc(providers, isIdentity) {
 			return nil, fmt.Errorf("it is in the clear, and the EncryptionConfiguration has no identity provider "+
 				"for %s; add one as the last", resource)
 		}
-		return s.keys, nil
+		return e.Keys, nil
 	case len(providers) == 0:
 		return nil, fmt.Errorf("it is encrypted, and no entry of the EncryptionConfiguration covers %s; "+
 			"add it to the resources of its provider", resource)
 	case v.KMS():
-		return s.reachKMS(resource, providers, v)
+		return e.reachKMS(resource, providers, v)
 	}
-	return s.reachStatic(resource, providers, v)
+	return e.reachStatic(resource, providers, v)
 }
 
 func isIdentity(p apiv1.ProviderConfiguration) bool { return p.Identity != nil }
 
-func (s server) reachStatic(
+func (e *examiner) reachStatic(
 	resource string, listed []apiv1.ProviderConfiguration, v stored.Value,
 ) (*unlock.Keys, error) {
 	reached := &unlock.Keys{}
-	for _, key := range s.keys.Static {
+	for _, key := range e.Keys.Static {
 		_, named := v.Under(key.Name)
 		if named && key.Provider == v.Provider && slices.Contains(listed, key.From) {
 			reached.Static = append(reached.Static, key)
@@ -67,7 +62,9 @@ func (s server) reachStatic(
 	return reached, nil
 }
 
-func (s server) reachKMS(resource string, listed []apiv1.ProviderConfiguration, v stored.Value) (*unlock.Keys, error) {
+func (e *examiner) reachKMS(
+	resource string, listed []apiv1.ProviderConfiguration, v stored.Value,
+) (*unlock.Keys, error) {
 	var sockets []string
 	for _, p := range listed {
 		if p.KMS != nil && p.KMS.Name == v.Name && (p.KMS.APIVersion == "v2") == (v.Provider == stored.KMSv2) {
@@ -78,8 +75,8 @@ func (s server) reachKMS(resource string, listed []apiv1.ProviderConfiguration, 
 		return nil, fmt.Errorf("the EncryptionConfiguration has no kms provider %q with apiVersion %s for %s; "+
 			"keep the name and version that wrote it", v.Name, strings.TrimPrefix(string(v.Provider), "kms-"), resource)
 	}
-	reached := s.keys.At(sockets)
-	if len(s.keys.Backends) > 0 && len(reached.Backends) == 0 {
+	reached := e.Keys.At(sockets)
+	if len(e.Keys.Backends) > 0 && len(reached.Backends) == 0 {
 		return nil, fmt.Errorf("its provider %q asks %s, where no keyring of the gateway's config listens; "+
 			"make endpoint and listen agree", v.Name, strings.Join(sockets, " and "))
 	}

@@ -33,9 +33,6 @@ func newTally(o Options, name string) *tally {
 }
 
 func (t *tally) add(o *outcome) {
-	if o == nil {
-		return
-	}
 	g := t.group(o)
 	if o.old {
 		g.OldRevisions++

@@ -39,8 +39,13 @@ func (r *removal) losesStatic(ctx context.Context, keys []unlock.StaticKey, etcd
 	return nil
 }
 
-// losesUnopened judges such a value by the keys that it may be under.
-func (r *removal) losesUnopened(possible []envelope.Slot) error {
+// losesUnopened sees and judges such a value if no key has settled its key's name, so every reading of that counts.
+func (r *removal) losesUnopened(v stored.Value) error {
+	var possible []envelope.Slot
+	for _, name := range v.KeyNames() {
+		possible = append(possible, staticSlot(v.Provider, name))
+	}
+	r.see(possible...)
 	switch {
 	case !slices.ContainsFunc(possible, r.named):
 		return nil

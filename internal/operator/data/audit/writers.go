@@ -27,8 +27,8 @@ func (r *removal) judgeStatic(keys *unlock.Keys, v *verdict.Verdict) {
 	if keys.Encryption == nil && slices.ContainsFunc(r.seenSlots(), isStatic) {
 		v.Doubt("the API server may still write with that key; give --encryption-config")
 	}
-	for _, key := range keys.StaticWriters() {
-		if r.named(staticSlot(key.Provider, key.Name)) {
+	for _, key := range keys.Static {
+		if key.Writes && r.named(staticSlot(key.Provider, key.Name)) {
 			v.Refute(fmt.Sprintf("%s key %q still writes; put another key first, restart the API servers, and rewrap",
 				key.Provider, key.Name))
 		}
@@ -49,7 +49,7 @@ func (r *removal) judgeBackends(ctx context.Context, keys *unlock.Keys, v *verdi
 	}
 	var writers, writersLeft int
 	for _, b := range keys.Backends {
-		if !b.Writes() {
+		if !b.Writes {
 			continue
 		}
 		r.judgeWriter(ctx, b, seen, v)

@@ -27,13 +27,18 @@ func nextLimit(keys, size int) int64 {
 // list visits the current records. Each page is read at the latest revision, so that a compaction cannot end a
 // long run.
 func (l *Live) list(ctx context.Context, visit func(Record) error) error {
-	from, end := l.from, l.end
-	done, limit := int64(0), int64(fewKeys)
+	if err := l.logIn(ctx); err != nil {
+		return l.unreachable(err)
+	}
+	if err := l.findKeyRange(ctx); err != nil {
+		return l.unreachable(err)
+	}
+	from, done, limit := l.from, int64(0), int64(fewKeys)
 	if l.unpaged {
 		limit = 0
 	}
 	for {
-		page, err := l.page(ctx, &pb.RangeRequest{Key: []byte(from), RangeEnd: []byte(end), Limit: limit})
+		page, err := l.page(ctx, &pb.RangeRequest{Key: []byte(from), RangeEnd: []byte(l.end), Limit: limit})
 		if status.Code(err) == codes.ResourceExhausted && limit > 1 {
 			limit = max(1, min(limit/2, fewKeys))
 			continue

@@ -86,25 +86,13 @@ func (l *Live) Close() { _ = l.client.Close() }
 
 // Each visits the current records and then the old ones.
 func (l *Live) Each(ctx context.Context, visit func(Record) error) error {
-	if err := l.logIn(ctx); err != nil {
-		return l.unreachable(err)
-	}
-	if err := l.findKeyRange(ctx); err != nil {
-		return l.unreachable(err)
-	}
-	if err := l.list(ctx, visit); err != nil {
-		return err
-	}
+	err := l.list(ctx, visit)
 	revision := l.header.GetRevision()
 	// An empty store is at revision 1.
-	for seen := int64(1); seen < revision; {
-		var err error
+	for seen := int64(1); err == nil && seen < revision; {
 		seen, err = l.replay(ctx, seen, revision, visit)
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return err
 }
 
 // isKine tells kine from etcd, which always has a cluster ID.

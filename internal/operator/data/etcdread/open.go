@@ -1,7 +1,6 @@
 package etcdread
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
@@ -106,23 +105,13 @@ func (s *Snapshot) open(size int64) error {
 	return s.openEtcd(kind)
 }
 
-func (s *Snapshot) openEtcd(kind format) error {
+func (s *Snapshot) openEtcd(kind format) (err error) {
 	info, err := s.file.Stat()
 	if err != nil {
 		return err
 	}
-	tail := info.Size() % sectorSize
-	s.size = info.Size() - tail
-	if err := s.openBolt(info.Size(), kind); err != nil {
-		return err
-	}
-	if tail == sha256.Size {
-		return s.checkSum()
-	}
-	return nil
-}
-
-func (s *Snapshot) openBolt(size int64, kind format) (err error) {
+	size, tail := info.Size(), info.Size()%sectorSize
+	s.size = size - tail
 	// On a damaged page bbolt panics, or reads outside the mapped file.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -146,13 +135,16 @@ func (s *Snapshot) openBolt(size int64, kind format) (err error) {
 	if err != nil {
 		return fmt.Errorf("read %s: %w", s.path, err)
 	}
-	switch tail := size % sectorSize; {
+	switch {
 	case size < s.tx.Size():
 		return fmt.Errorf("%s is truncated: it has %d of at least %d bytes; copy it again", s.path, size, s.tx.Size())
 	case tail != 0 && tail != sha256.Size:
 		return fmt.Errorf("%s is truncated, or has bytes added at its end; copy it again", s.path)
 	}
-	return s.findBuckets()
+	if err := s.findBuckets(); err != nil || tail == 0 {
+		return err
+	}
+	return s.checkSum()
 }
 
 func (s *Snapshot) findBuckets() error {
@@ -185,15 +177,15 @@ func (s *Snapshot) findBuckets() error {
 }
 
 func (s *Snapshot) checkSum() error {
-	hash, want := sha256.New(), make([]byte, sha256.Size)
-	_, err := io.Copy(hash, io.NewSectionReader(s.file, 0, s.size))
+	want := make([]byte, sha256.Size)
+	got, err := hashOf(io.NewSectionReader(s.file, 0, s.size))
 	if err == nil {
 		_, err = s.file.ReadAt(want, s.size)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", s.path, err)
 	}
-	s.badSum = !bytes.Equal(hash.Sum(nil), want)
+	s.badSum = got != fmt.Sprintf("%x", want)
 	return nil
 }
 
@@ -203,13 +195,17 @@ func hashOf(r io.Reader) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// WriteDatabase writes the plain bbolt file, without the hash that a snapshot ends in.
-func (s *Snapshot) WriteDatabase(w io.Writer) error {
+// WriteDatabase writes the plain bbolt file to a new path, without the hash that a snapshot ends in.
+func (s *Snapshot) WriteDatabase(path string) error {
 	if s.kine != nil {
 		return fmt.Errorf("%s is an SQLite file, and only an etcd snapshot can be written again", s.path)
 	}
-	_, err := io.Copy(w, io.NewSectionReader(s.file, 0, s.size))
-	return err
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, io.NewSectionReader(s.file, 0, s.size))
+	return errors.Join(err, file.Close())
 }
 
 // Close releases the file. Nothing was written, so nothing can fail that matters.

@@ -12,15 +12,7 @@ import (
 type Editor struct{ *Live }
 
 // Each visits the current records.
-func (e Editor) Each(ctx context.Context, visit func(Record) error) error {
-	if err := e.logIn(ctx); err != nil {
-		return e.unreachable(err)
-	}
-	if err := e.findKeyRange(ctx); err != nil {
-		return e.unreachable(err)
-	}
-	return e.list(ctx, visit)
-}
+func (e Editor) Each(ctx context.Context, visit func(Record) error) error { return e.list(ctx, visit) }
 
 // Get returns a key's current record, or nil.
 func (e Editor) Get(ctx context.Context, key string) (*mvccpb.KeyValue, error) {

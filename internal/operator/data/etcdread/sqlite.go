@@ -35,10 +35,8 @@ func (s *Snapshot) openSQLite() error {
 	if err := s.kine.open(s.path); err != nil {
 		return s.refuseSQLite(err)
 	}
-	ctx := context.Background()
 	var tables int
-	err := s.kine.tx.QueryRowContext(ctx,
-		`SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = 'kine'`).Scan(&tables)
+	err := s.kine.tx.QueryRow(`SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = 'kine'`).Scan(&tables)
 	if err != nil {
 		return s.refuseSQLite(err)
 	}
@@ -47,7 +45,7 @@ func (s *Snapshot) openSQLite() error {
 			"give server/db/state.db of k3s, with its -wal file beside it", s.path)
 	}
 	var verdict string
-	err = s.kine.tx.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict)
+	err = s.kine.tx.QueryRow(`PRAGMA quick_check(1)`).Scan(&verdict)
 	s.damaged = err != nil || verdict != "ok"
 	return nil
 }
@@ -79,7 +77,7 @@ func (k *kineFile) open(path string) error {
 	if err != nil {
 		return err
 	}
-	k.tx, err = k.db.BeginTx(context.Background(), nil)
+	k.tx, err = k.db.Begin()
 	return err
 }
 

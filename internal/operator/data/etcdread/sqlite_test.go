@@ -3,7 +3,6 @@ package etcdread_test
 import (
 	"bytes"
 	"database/sql"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -77,7 +76,7 @@ func TestKinesFileIsReadWithItsLogAndNotChanged(t *testing.T) {
 	if got := s.Evidence(); got.Kind != etcdread.KindSQLite || got.Revision != 11 || got.WALSHA256 == "" {
 		t.Errorf("got %+v", got)
 	}
-	if s.WriteDatabase(io.Discard) == nil {
+	if s.WriteDatabase(filepath.Join(t.TempDir(), "db")) == nil {
 		t.Error("it was written as bbolt")
 	}
 

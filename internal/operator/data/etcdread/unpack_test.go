@@ -61,9 +61,10 @@ func TestAPackedSnapshotReadsAsThePlainOneAndLeavesNoFile(t *testing.T) {
 		if s.Evidence() != want {
 			t.Errorf("got %+v, want %+v", s.Evidence(), want)
 		}
-		var database bytes.Buffer
-		testbed.Must(t, s.WriteDatabase(&database))
-		if !bytes.Equal(database.Bytes(), whole[:len(whole)-sha256.Size]) {
+		testbed.Must(t, s.WriteDatabase(path+".db"))
+		database, err := os.ReadFile(path + ".db")
+		testbed.Must(t, err)
+		if !bytes.Equal(database, whole[:len(whole)-sha256.Size]) {
 			t.Error("the database differs")
 		}
 	}

@@ -20,7 +20,7 @@ func digestOf(e rewrite.Entry) digest {
 type copied struct {
 	entry rewrite.Entry
 	// form is set if the value is under the new keys. digest is then of the entry in the clear.
-	form   *reseal.Form
+	form   reseal.Form
 	digest digest
 	static bool
 	// unreadable says why a value stays under the old keys.
@@ -32,9 +32,9 @@ type copied struct {
 type ledger struct {
 	// contents is over every entry's digest.
 	contents hash.Hash
-	// formOf has an index into forms for each entry. The first form is nil, for a value that was copied.
+	// formOf has an index into forms for each entry. The zero form is that of a value that was copied.
 	formOf []uint32
-	forms  []*reseal.Form
+	forms  []reseal.Form
 	// replaced says of each write yet to come whether it is an old revision, the newest first.
 	replaced          []bool
 	encrypted, static int
@@ -42,20 +42,21 @@ type ledger struct {
 	current, old tally
 }
 
-func newLedger(replaced []bool) *ledger {
-	return &ledger{contents: sha256.New(), forms: []*reseal.Form{nil}, replaced: replaced}
-}
+func newLedger(replaced []bool) *ledger { return &ledger{contents: sha256.New(), replaced: replaced} }
 
 func (l *ledger) add(c copied) {
 	l.contents.Write(c.digest[:])
-	l.formOf = append(l.formOf, l.number(c.form))
+	if !slices.Contains(l.forms, c.form) {
+		l.forms = append(l.forms, c.form)
+	}
+	l.formOf = append(l.formOf, uint32(slices.Index(l.forms, c.form))) //nolint:gosec // Each provider has a few.
 	old := false
 	if last := len(l.replaced) - 1; last >= 0 && c.entry.IsWrite() {
 		old, l.replaced = l.replaced[last], l.replaced[:last]
 	}
 	record := c.entry.Record
 	switch {
-	case c.form != nil:
+	case c.form.API.KMS():
 		l.encrypted++
 	case c.static:
 		l.static++
@@ -66,21 +67,10 @@ func (l *ledger) add(c copied) {
 	}
 }
 
-func (l *ledger) number(form *reseal.Form) uint32 {
-	if form == nil {
-		return 0
-	}
-	i := slices.IndexFunc(l.forms, func(f *reseal.Form) bool { return f != nil && *f == *form })
-	if i < 0 {
-		i, l.forms = len(l.forms), append(l.forms, form)
-	}
-	return uint32(i) //nolint:gosec // There are a few forms for each provider.
-}
-
-// form is nil unless the entry was put under the new keys.
-func (l *ledger) form(e rewrite.Entry) *reseal.Form {
+// form is zero unless the entry was put under the new keys.
+func (l *ledger) form(e rewrite.Entry) reseal.Form {
 	if e.Position >= len(l.formOf) {
-		return nil
+		return reseal.Form{}
 	}
 	return l.forms[l.formOf[e.Position]]
 }

@@ -55,13 +55,11 @@ func (p *proof) try(ctx context.Context, etcdKey string, v stored.Value) {
 	}
 	escrowed := false
 	for _, key := range p.keys {
-		var opened bool
-		var err error
 		if v.Header == nil {
-			opened = p.opensLegacy(ctx, key, etcdKey, v)
-		} else {
-			opened, err = p.opensSlot(ctx, key, v)
+			p.note(key, p.opensLegacy(ctx, key, etcdKey, v), nil)
+			continue
 		}
+		opened, err := p.opensSlot(ctx, key, v)
 		p.note(key, opened, err)
 		escrowed = escrowed || opened && key.escrow
 	}
@@ -137,7 +135,7 @@ func (p *proof) weigh(v *verdict.Verdict) {
 		case key.escrow && p.beyondEscrow > 0:
 			v.Refute(fmt.Sprintf("%d objects have no slot that %s opens; rewrap, and take a new backup",
 				p.beyondEscrow, key.Name))
-		case key.Opened == 0 && key.backend.Writes():
+		case key.Opened == 0 && key.backend.Writes:
 			v.Doubt(fmt.Sprintf("%s opened no object, so it is not proved; give a backup that was written under it",
 				key.Name))
 		}

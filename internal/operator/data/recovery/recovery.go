@@ -86,7 +86,7 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 		o := &outcome{encrypted: stored.IsEncrypted(record.Value)}
 		o.resource, o.object = names.name(record.Key)
 		switch {
-		case record.Old || isBookkeeping(o.resource):
+		case record.Old || stored.IsBookkeeping(o.resource):
 			return nil
 		case o.resource == "" && !o.encrypted && !record.Damaged:
 			return nil
@@ -96,9 +96,6 @@ func (r Recovery) All(ctx context.Context, folder *Folder) (*Report, error) {
 		o.warning, o.err = r.save(ctx, d, record, withoutGroup(record.Key, o.resource, o.object), folder)
 		return o
 	}, func(o *outcome) {
-		if o == nil {
-			return
-		}
 		counts := resources[o.resource]
 		counts.Name = o.resource
 		if o.encrypted {
@@ -151,11 +148,6 @@ func (r Recovery) judge(report *Report) {
 	report.Verdict, report.Reasons, report.OK = v.Answer(), append([]string{}, v.Reasons()...), v.Err() == nil
 	report.Time, report.Version = time.Now().UTC().Truncate(time.Second), buildinfo.Version()
 	report.Snapshot = r.Source.Evidence()
-}
-
-// isBookkeeping knows the API server's own records, which no API creates.
-func isBookkeeping(resource string) bool {
-	return resource == "masterleases" || resource == "peerserverleases" || resource == "ranges"
 }
 
 func (r Recovery) save(

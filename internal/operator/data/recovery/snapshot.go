@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/etcdread"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/reseal"
@@ -53,7 +52,7 @@ func (r Recovery) ToSnapshot(ctx context.Context, to Target) (*SnapshotReport, e
 		return nil, err
 	}
 	defer draft.Close()
-	if err := r.unpack(draft.Scratch()); err != nil {
+	if err := r.Source.WriteDatabase(draft.Scratch()); err != nil {
 		return nil, err
 	}
 	keys, err := reseal.Start(ctx, to.Keys)
@@ -96,15 +95,6 @@ func (r Recovery) survey(ctx context.Context) (replaced []bool, err error) {
 		return nil, fmt.Errorf("%s holds no Kubernetes object; check that it is of the cluster's etcd", r.Source.Name())
 	}
 	return replaced, nil
-}
-
-// unpack writes the source's plain database to path.
-func (r Recovery) unpack(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(r.Source.WriteDatabase(file), file.Close())
 }
 
 func (r Recovery) copyAll(ctx context.Context, keys *reseal.Gateway, draft *rewrite.Draft, book *ledger) error {
@@ -152,5 +142,5 @@ func (r Recovery) copyOne(ctx context.Context, keys *reseal.Gateway, e rewrite.E
 		return copied{}, err
 	}
 	e, err = e.WithValue(sealed)
-	return copied{entry: e, digest: digestOf(inTheClear), form: &form}, err
+	return copied{entry: e, digest: digestOf(inTheClear), form: form}, err
 }

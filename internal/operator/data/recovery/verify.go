@@ -46,10 +46,10 @@ func checkContents(ctx context.Context, path string, keys *reseal.Gateway, book 
 	contents := sha256.New()
 	err := rewrite.Map(ctx, path, func(e rewrite.Entry) (digest, error) {
 		form := book.form(e)
-		if form == nil || e.Record == nil {
+		if !form.API.KMS() || e.Record == nil {
 			return digestOf(e), nil
 		}
-		object, err := keys.Open(ctx, *form, string(e.Record.GetKey()), e.Record.GetValue())
+		object, err := keys.Open(ctx, form, string(e.Record.GetKey()), e.Record.GetValue())
 		if err != nil {
 			return digest{}, fmt.Errorf("read %q back through the new keys: %w", e.Record.GetKey(), err)
 		}

@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,8 +23,6 @@ import (
 
 const (
 	callLimit = 15 * time.Second
-	// rememberedKeys bounds the answers in memory. Under KMS v1 no two objects share a data key.
-	rememberedKeys = 4096
 	// damagedEnvelope is how a gateway says that it has opened the KEK, and the data key under that fails.
 	damagedEnvelope = "the envelope is damaged: it fails authentication"
 )
@@ -38,7 +34,7 @@ type Gateway struct {
 	// only is the one socket, unless the file has several.
 	only    string
 	conns   map[string]*grpc.ClientConn
-	answers *lru.Cache[[sha256.Size]byte, func() ([]byte, error)]
+	answers unlock.Memo[[sha256.Size]byte, []byte]
 }
 
 // Connect takes the sockets from the EncryptionConfiguration. Unless that has several, socket overrides it.
@@ -48,7 +44,7 @@ func Connect(socket, encryptionConfig string) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{file: file, conns: map[string]*grpc.ClientConn{}}
-	g.answers, _ = lru.New[[sha256.Size]byte, func() ([]byte, error)](rememberedKeys) // The size is positive.
+	g.answers = unlock.NewMemo[[sha256.Size]byte, []byte]()
 	var sockets []string
 	if file.Encryption != nil {
 		sockets = slices.Compact(slices.Sorted(slices.Values(encryptionfile.Sockets(file.Encryption))))
@@ -126,10 +122,8 @@ func (g *Gateway) socketOf(v stored.Value) string {
 	if g.file.Encryption == nil {
 		return g.only
 	}
-	for _, kms := range encryptionfile.KMSProviders(g.file.Encryption) {
-		if kms.Name == v.Name && (kms.APIVersion == "v2") == (v.Provider == stored.KMSv2) {
-			return cmp.Or(g.only, encryptionfile.Socket(kms))
-		}
+	if sockets := unlock.Sockets(g.file.Encryption, v.Provider, v.Name); len(sockets) > 0 {
+		return cmp.Or(g.only, sockets[0])
 	}
 	return ""
 }
@@ -143,10 +137,6 @@ func (g *Gateway) dataKey(ctx context.Context, socket string, v stored.Value) ([
 		return kmsclient.New(g.conns[socket], w.V1).Decrypt(ctx, sealed)
 	}
 	busy := func(err error) bool { return status.Code(err) == codes.ResourceExhausted }
-	answer := sync.OnceValues(func() ([]byte, error) { return pause.Retry(ctx, time.Minute, busy, decrypt) })
 	id := sha256.Sum256(fmt.Appendf(nil, "%q %t %x %q %x", socket, w.V1, w.Ciphertext, w.KeyID, w.Annotations))
-	if earlier, known, _ := g.answers.PeekOrAdd(id, answer); known {
-		return earlier()
-	}
-	return answer()
+	return g.answers.Get(id, func() ([]byte, error) { return pause.Retry(ctx, time.Minute, busy, decrypt) })
 }

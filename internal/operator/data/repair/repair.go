@@ -65,9 +65,6 @@ func (r Repair) scan(ctx context.Context, all stored.Prefixes) (*Report, error) 
 		}
 		return r.examine(ctx, name, record)
 	}, func(o *Object) {
-		if o == nil {
-			return
-		}
 		if o.State == Opens {
 			report.Intact++
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 )
 
 // caller stands where an API server names itself, its provider and its request.
@@ -32,13 +33,6 @@ type Form struct {
 	Older bool
 }
 
-func (f Form) prefix() []byte {
-	if f.API == stored.KMSv1 {
-		return []byte("k8s:enc:kms:v1:" + f.Name + ":")
-	}
-	return []byte("k8s:enc:kms:v2:" + f.Name + ":")
-}
-
 // ring is one keyring behind each of the API server's transformers.
 type ring struct {
 	Keyring
@@ -49,7 +43,8 @@ type ring struct {
 }
 
 func newRing(ctx context.Context, conn *grpc.ClientConn, k Keyring) *ring {
-	v1, v2 := v1Service{ctx, kmsclient.New(conn, true)}, v2Service{kmsclient.New(conn, false), &sync.Map{}}
+	v1 := v1Service{ctx, kmsclient.New(conn, true)}
+	v2 := v2Service{kmsclient.New(conn, false), unlock.NewMemo[string, []byte]()}
 	newCBC := func(block cipher.Block) (value.Transformer, error) { return aes.NewCBCTransformer(block), nil }
 	return &ring{
 		Keyring: k,
@@ -123,7 +118,7 @@ func (r *ring) reader(f Form) value.Transformer {
 
 // Seal returns what an API server would store for an object under an etcd key.
 func (g *Gateway) Seal(ctx context.Context, f Form, etcdKey string, object []byte) ([]byte, error) {
-	i, err := g.routes.keyring(provider{f.API, f.Name})
+	i, err := g.routes.keyring(f)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +131,7 @@ func (g *Gateway) Seal(ctx context.Context, f Form, etcdKey string, object []byt
 
 // Open undoes Seal. It refuses a value that lacks a slot of its keyring.
 func (g *Gateway) Open(ctx context.Context, f Form, etcdKey string, raw []byte) ([]byte, error) {
-	i, err := g.routes.keyring(provider{f.API, f.Name})
+	i, err := g.routes.keyring(f)
 	if err != nil {
 		return nil, err
 	}
@@ -153,5 +148,6 @@ func (g *Gateway) Open(ctx context.Context, f Form, etcdKey string, raw []byte) 
 }
 
 func prefixed(f Form, t value.Transformer) value.Transformer {
-	return value.NewPrefixTransformers(nil, value.PrefixTransformer{Prefix: f.prefix(), Transformer: t})
+	prefix := []byte(f.API.Marker() + f.Name + ":")
+	return value.NewPrefixTransformers(nil, value.PrefixTransformer{Prefix: prefix, Transformer: t})
 }

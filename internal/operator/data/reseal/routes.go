@@ -5,24 +5,20 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 )
 
 // ErrNoKeyring marks a provider for which the files name no one keyring.
 var ErrNoKeyring = errors.New("no keyring of the new config is known to serve it")
 
-// provider is what a stored value says of who wrote it.
-type provider struct {
-	api  stored.Provider
-	name string
-}
-
 // routes tells which keyring the API server would ask for a provider's values.
 type routes struct {
 	listens []string
-	// sockets is nil if there is one keyring, and nothing speaks of a second.
-	sockets map[provider][]string
+	// file is nil if there is one keyring, and nothing speaks of a second.
+	file *apiv1.EncryptionConfiguration
 }
 
 func readRoutes(encryptionConfig string, listens []string) (routes, error) {
@@ -38,27 +34,19 @@ func readRoutes(encryptionConfig string, listens []string) (routes, error) {
 		return r, err
 	}
 	c := file.EncryptionConfiguration
-	if len(listens) == 1 && len(slices.Compact(encryptionfile.Sockets(c))) <= 1 {
-		return r, nil
-	}
-	r.sockets = map[provider][]string{}
-	for _, kms := range encryptionfile.KMSProviders(c) {
-		p := provider{stored.KMSv1, kms.Name}
-		if kms.APIVersion == "v2" {
-			p.api = stored.KMSv2
-		}
-		r.sockets[p] = slices.Compact(append(r.sockets[p], encryptionfile.Socket(kms)))
+	if len(listens) != 1 || len(slices.Compact(encryptionfile.Sockets(c))) > 1 {
+		r.file = c
 	}
 	return r, nil
 }
 
 // keyring returns an index into listens.
-func (r routes) keyring(p provider) (int, error) {
-	if r.sockets == nil {
+func (r routes) keyring(f Form) (int, error) {
+	if r.file == nil {
 		return 0, nil
 	}
 	var problem string
-	switch sockets := r.sockets[p]; {
+	switch sockets := unlock.Sockets(r.file, f.API, f.Name); {
 	case len(sockets) == 0:
 		problem = "--encryption-config does not list it; add it there"
 	case len(sockets) > 1:
@@ -68,5 +56,5 @@ func (r routes) keyring(p provider) (int, error) {
 	default:
 		return slices.Index(r.listens, sockets[0]), nil
 	}
-	return 0, fmt.Errorf("%s provider %q: %w: %s", p.api, p.name, ErrNoKeyring, problem)
+	return 0, fmt.Errorf("%s provider %q: %w: %s", f.API, f.Name, ErrNoKeyring, problem)
 }

@@ -3,7 +3,6 @@ package reseal
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -12,6 +11,7 @@ import (
 	kmsservice "k8s.io/kms/pkg/service"
 
 	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
+	"github.com/kmsgateway/kms-gateway/internal/operator/data/unlock"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
 
@@ -57,7 +57,7 @@ func (s v1Service) Decrypt(ciphertext []byte) ([]byte, error) {
 type v2Service struct {
 	plugin kmsclient.Plugin
 	// opened has Decrypt's answers. It is asked only for the seed and the data key that this run has made.
-	opened *sync.Map
+	opened unlock.Memo[string, []byte]
 }
 
 func (s v2Service) Encrypt(ctx context.Context, _ string, seed []byte) (*kmsservice.EncryptResponse, error) {
@@ -69,15 +69,8 @@ func (s v2Service) Encrypt(ctx context.Context, _ string, seed []byte) (*kmsserv
 
 func (s v2Service) Decrypt(ctx context.Context, _ string, r *kmsservice.DecryptRequest) ([]byte, error) {
 	id := fmt.Sprintf("%d %s%d %s%s", len(r.Ciphertext), r.Ciphertext, len(r.KeyID), r.KeyID, r.Annotations)
-	if known, ok := s.opened.Load(id); ok {
-		return known.([]byte), nil
-	}
 	sealed := kmsclient.Sealed{Ciphertext: r.Ciphertext, KeyID: r.KeyID, Annotations: r.Annotations}
-	key, err := s.plugin.Decrypt(ctx, sealed)
-	if err == nil {
-		s.opened.Store(id, key)
-	}
-	return key, err
+	return s.opened.Get(id, func() ([]byte, error) { return s.plugin.Decrypt(ctx, sealed) })
 }
 
 func (s v2Service) Status(ctx context.Context) (*kmsservice.StatusResponse, error) {

@@ -111,13 +111,11 @@ type reader struct {
 func (r *reader) next(tx *bolt.Tx) error {
 	name := r.buckets[0]
 	bucket := tx.Bucket([]byte(name))
+	cursor := bucket.Cursor()
+	key, value := cursor.First()
 	var last []byte
 	if len(r.batch) > 0 {
 		last = r.batch[len(r.batch)-1].Key
-	}
-	cursor := bucket.Cursor()
-	key, value := cursor.First()
-	if last != nil {
 		if found, _ := cursor.Seek(last); !bytes.Equal(found, last) {
 			return errDamaged
 		}

@@ -20,6 +20,11 @@ const DefaultPrefix Prefix = "/registry"
 // too damaged to have a key.
 const OtherResource = "(other)"
 
+// IsBookkeeping knows the API server's own records, which no API creates and no provider encrypts.
+func IsBookkeeping(resource string) bool {
+	return resource == "masterleases" || resource == "peerserverleases" || resource == "ranges"
+}
+
 // Name returns the resource of an etcd key, as an EncryptionConfiguration names it, and the object's name as
 // RESOURCE/NAMESPACE/NAME or RESOURCE/NAME. For a key outside the prefix it
 // returns no resource, and the key itself.
@@ -47,13 +52,11 @@ func builtInName(dir string) string {
 	return cmp.Or(name, dir)
 }
 
-func resourceMeans(dir, resource string) bool {
-	return strings.Contains(resource, ".") && builtInName(dir) == resource
-}
-
 // Means reports whether given is the name of an object, with or without the group of a built-in resource.
 func Means(given, object string) bool {
-	same := func(given, part string) bool { return given == part || resourceMeans(given, part) }
+	same := func(given, part string) bool {
+		return given == part || strings.Contains(part, ".") && builtInName(given) == part
+	}
 	return path.Base(given) == path.Base(object) &&
 		slices.EqualFunc(strings.Split(given, "/"), strings.Split(object, "/"), same)
 }

@@ -93,7 +93,7 @@ func (f *PrefixFinder) isPartOf(p, outer Prefix) bool {
 // such as Calico, store JSON of their own groups.
 func isObject(value []byte) bool {
 	head := value[:min(len(value), 128)]
-	return bytes.HasPrefix(head, []byte("k8s:enc:")) || bytes.HasPrefix(head, []byte("k8s\x00")) ||
+	return IsEncrypted(head) || bytes.HasPrefix(head, []byte(ProtobufMagic)) ||
 		bytes.HasPrefix(head, []byte("{")) && bytes.Contains(head, []byte(`"apiVersion":"v1"`))
 }
 

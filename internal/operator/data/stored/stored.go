@@ -31,6 +31,20 @@ const (
 	Unknown   Provider = "unknown"
 )
 
+// KMS reports whether the provider is a plugin.
+func (p Provider) KMS() bool { return p == KMSv1 || p == KMSv2 }
+
+// Marker is how the values that a provider encrypts begin. The name and a colon follow it.
+func (p Provider) Marker() string {
+	switch p {
+	case KMSv1:
+		return encryptedPrefix + "kms:v1:"
+	case KMSv2:
+		return encryptedPrefix + "kms:v2:"
+	}
+	return encryptedPrefix + string(p) + ":v1:"
+}
+
 // How an object starts in each encoding, and how an encrypted value does.
 const (
 	ProtobufMagic   = "k8s\x00"
@@ -40,7 +54,7 @@ const (
 
 // Value is a stored value. Nothing in it is authentic until it is decrypted.
 type Value struct {
-	Provider Provider
+	Provider
 	// Name is that of the KMS provider, or of the key of another provider up to its first colon: see KeyNames.
 	Name string
 	// Data is the object, encrypted unless Provider is Plaintext.
@@ -54,9 +68,6 @@ type Value struct {
 	Header *envelope.Header
 	Sealed envelope.Sealed
 }
-
-// KMS reports whether a plugin protects the value.
-func (v Value) KMS() bool { return v.Provider == KMSv1 || v.Provider == KMSv2 }
 
 // WrappedID is equal for values that one answer of a backend opens.
 func (v Value) WrappedID() [sha256.Size]byte {
@@ -88,21 +99,12 @@ func Parse(raw []byte) (Value, error) {
 	if IsObject(raw) {
 		return Value{Provider: Plaintext, Data: raw}, nil
 	}
-	for _, known := range [...]struct {
-		provider Provider
-		prefix   string
-	}{
-		{KMSv2, encryptedPrefix + "kms:v2:"},
-		{KMSv1, encryptedPrefix + "kms:v1:"},
-		{AESCBC, encryptedPrefix + "aescbc:v1:"},
-		{AESGCM, encryptedPrefix + "aesgcm:v1:"},
-		{Secretbox, encryptedPrefix + "secretbox:v1:"},
-	} {
-		rest, ok := bytes.CutPrefix(raw, []byte(known.prefix))
+	for _, provider := range []Provider{KMSv2, KMSv1, AESCBC, AESGCM, Secretbox} {
+		rest, ok := bytes.CutPrefix(raw, []byte(provider.Marker()))
 		if !ok {
 			continue
 		}
-		v := Value{Provider: known.provider}
+		v := Value{Provider: provider}
 		end := nameEnd(rest, v.Provider)
 		if end < 0 {
 			return v, errors.New("the value is damaged: it names no provider")

@@ -22,23 +22,24 @@ type Backend struct {
 	backends.Info
 	// Legacy says that the gateway offers it what is not an envelope.
 	Legacy bool
+	// Writes says that the gateway wraps new keys with it.
+	Writes bool
 	// Escrow is set if it is the private half of an escrow key.
 	Escrow private.Key
 
 	// socket is where its keyring listens, if that is known.
-	socket      string
-	backend     backends.Backend
-	decryptOnly bool
-	reader      readpath.Reader
+	socket  string
+	backend backends.Backend
+	calls   *breaker.Backend
 	// alone is its keyring's read path, with only this backend offered legacy data.
 	alone readpath.Path
 	// down is set once it has stopped answering. It is not asked again.
 	down atomic.Pointer[error]
 
-	keks     memo[slotID, *envelope.Key]
-	dataKeys memo[[sha256.Size]byte, []byte]
-	owners   memo[[sha256.Size]byte, backends.Key]
-	specimen memo[struct{}, envelope.Slot]
+	keks     Memo[slotID, *envelope.Key]
+	dataKeys Memo[[sha256.Size]byte, []byte]
+	owners   Memo[[sha256.Size]byte, backends.Key]
+	specimen Memo[struct{}, envelope.Slot]
 }
 
 type slotID struct {
@@ -55,13 +56,12 @@ func newRing(configured ...policy.Member) []*Backend {
 		calls := breaker.New(cfg.Backend, breaker.Options{
 			Name: cfg.Name, Probed: true, Settings: policy.Settings{AttemptTimeout: attemptTimeout},
 		})
-		reader := readpath.Reader{Backend: calls, Type: info.Type, WrapOnly: info.WrapOnly}
-		nobodyLegacy = append(nobodyLegacy, reader)
+		nobodyLegacy = append(nobodyLegacy, readpath.Reader{Backend: calls, Type: info.Type, WrapOnly: info.WrapOnly})
 		ring = append(ring, &Backend{
-			Name: cfg.Name, Info: info, Legacy: cfg.Legacy,
-			backend: cfg.Backend, decryptOnly: cfg.DecryptOnly, reader: reader,
-			keks: newMemo[slotID, *envelope.Key](), dataKeys: newMemo[[sha256.Size]byte, []byte](),
-			owners: newMemo[[sha256.Size]byte, backends.Key](), specimen: newMemo[struct{}, envelope.Slot](),
+			Name: cfg.Name, Info: info, Legacy: cfg.Legacy, Writes: !cfg.DecryptOnly,
+			backend: cfg.Backend, calls: calls,
+			keks: NewMemo[slotID, *envelope.Key](), dataKeys: NewMemo[[sha256.Size]byte, []byte](),
+			owners: NewMemo[[sha256.Size]byte, backends.Key](), specimen: NewMemo[struct{}, envelope.Slot](),
 		})
 	}
 	for i, b := range ring {
@@ -87,19 +87,17 @@ func (b *Backend) Claims(ctx context.Context, v stored.Value, index int) bool {
 
 // OpenSlot returns the KEK of an envelope, through the slot at index.
 func (b *Backend) OpenSlot(ctx context.Context, v stored.Value, index int) (*envelope.Key, error) {
-	return b.keks.get(slotID{v.WrappedID(), index}, func() (*envelope.Key, error) {
+	return b.keks.Get(slotID{v.WrappedID(), index}, func() (*envelope.Key, error) {
 		if b.Escrow != nil { // A person may have to type a PIN, so there is no time limit and no second attempt.
 			return readpath.SlotOpener(v.Header, index)(ctx, b.Escrow)
 		}
-		return ask(ctx, b, func(ctx context.Context) (*envelope.Key, error) {
-			return b.reader.OpenSlot(ctx, v.Header, index)
-		})
+		return askFor(ctx, b, "unwrap", readpath.SlotOpener(v.Header, index))
 	})
 }
 
 // OpenLegacy returns the data key of a value that is not an envelope.
 func (b *Backend) OpenLegacy(ctx context.Context, v stored.Value) ([]byte, error) {
-	return b.dataKeys.get(v.WrappedID(), func() ([]byte, error) {
+	return b.dataKeys.Get(v.WrappedID(), func() ([]byte, error) {
 		return ask(ctx, b, func(ctx context.Context) ([]byte, error) {
 			opened, err := b.alone.OpenLegacy(ctx, v.Wrapped)
 			return opened.Plaintext, err
@@ -111,7 +109,7 @@ func (b *Backend) OpenLegacy(ctx context.Context, v stored.Value) ([]byte, error
 // with, and returns that key. OpenLegacy cannot: it opens data of any key that
 // the backend's role may use.
 func (b *Backend) Owns(ctx context.Context, v stored.Value) (backends.Key, error) {
-	return b.owners.get(v.WrappedID(), func() (backends.Key, error) {
+	return b.owners.Get(v.WrappedID(), func() (backends.Key, error) {
 		own, err := b.Specimen(ctx)
 		if err != nil {
 			// This serves if Encrypt is denied, unless it is an alias or has a context.

@@ -3,11 +3,9 @@ package unlock
 import (
 	"context"
 	stdaes "crypto/aes"
-	"encoding/base64"
+	"crypto/fips140"
 	"errors"
-	"fmt"
 
-	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
@@ -16,6 +14,43 @@ import (
 )
 
 var errDamaged = errors.New("its data key opens, but the object is damaged or was moved from another etcd key")
+
+// CheckFIPSMode fails where the API server's ciphers cannot run, since every intact object would seem damaged.
+func CheckFIPSMode() error {
+	if fips140.Enforced() {
+		return errors.New("objects are read with kube-apiserver's AES-GCM code, which GODEBUG=fips140=only forbids; " +
+			"run this command with fips140=on")
+	}
+	return nil
+}
+
+// CheckObject reports whether the object of a KMS value opens under its data key, which a plugin has returned.
+func CheckObject(ctx context.Context, etcdKey string, v stored.Value, dataKey []byte) error {
+	object, err := decrypt(ctx, etcdKey, v, dataKey)
+	clear(object)
+	return err
+}
+
+// UsesCBC reports whether a KMS v1 value that Open has opened is under AES-CBC,
+// the only cipher that an API server before 1.24 reads.
+func (k *Keys) UsesCBC(ctx context.Context, etcdKey string, v stored.Value) bool {
+	if v.Provider != stored.KMSv1 || len(v.Data)%stdaes.BlockSize != 0 {
+		return false
+	}
+	for _, b := range k.Backends {
+		dataKey, err := b.dataKey(ctx, v)
+		if err != nil {
+			continue
+		}
+		if _, ok := openWith(ctx, stored.AESGCM, dataKey, etcdKey, v.Data); ok {
+			return false
+		}
+		if _, ok := openWith(ctx, stored.AESCBC, dataKey, etcdKey, v.Data); ok {
+			return true
+		}
+	}
+	return false
+}
 
 // decrypt opens the object of a KMS value with the API server's own ciphers.
 func decrypt(ctx context.Context, etcdKey string, v stored.Value, dataKey []byte) ([]byte, error) {
@@ -67,70 +102,4 @@ func newTransformer(cipher stored.Provider, key []byte) (value.Transformer, erro
 		return aes.NewCBCTransformer(block), nil
 	}
 	return aes.NewGCMTransformer(block)
-}
-
-// StaticKey is a key of aescbc, aesgcm or secretbox.
-type StaticKey struct {
-	Provider stored.Provider
-	Name     string
-	// From is the provider that lists it.
-	From   apiv1.ProviderConfiguration
-	secret []byte
-}
-
-// Try returns what the API server would get from this key. Under aescbc that may be garbage.
-func (key StaticKey) Try(ctx context.Context, etcdKey string, v stored.Value) (object []byte, accepted bool) {
-	data, named := v.Under(key.Name)
-	if !named || key.Provider != v.Provider {
-		return nil, false
-	}
-	return transform(ctx, key.Provider, key.secret, etcdKey, data)
-}
-
-// openStatic tries every key of the name, which need not be unique across resources.
-func (k *Keys) openStatic(ctx context.Context, etcdKey string, v stored.Value) ([]byte, error) {
-	problem := "give --encryption-config with %s key %q"
-	for _, key := range k.Static {
-		data, named := v.Under(key.Name)
-		if key.Provider != v.Provider || !named {
-			continue
-		}
-		if object, ok := openWith(ctx, key.Provider, key.secret, etcdKey, data); ok {
-			return object, nil
-		}
-		problem = "the object is damaged, or %s key %q was another when it was written"
-	}
-	return nil, fmt.Errorf(problem, v.Provider, v.LikelyKeyName())
-}
-
-func staticKeysOf(c *apiv1.EncryptionConfiguration, path string) (all []StaticKey, err error) {
-	for _, r := range c.Resources {
-		for _, p := range r.Providers {
-			provider, keys := staticKeys(p)
-			for _, key := range keys {
-				secret, err := base64.StdEncoding.DecodeString(key.Secret)
-				if err == nil {
-					_, err = newTransformer(provider, secret)
-				}
-				if err != nil {
-					return nil, fmt.Errorf("%s: %s key %q is not base64 of the right length; copy it again",
-						path, provider, key.Name)
-				}
-				all = append(all, StaticKey{provider, key.Name, p, secret})
-			}
-		}
-	}
-	return all, nil
-}
-
-func staticKeys(p apiv1.ProviderConfiguration) (stored.Provider, []apiv1.Key) {
-	switch {
-	case p.AESCBC != nil:
-		return stored.AESCBC, p.AESCBC.Keys
-	case p.AESGCM != nil:
-		return stored.AESGCM, p.AESGCM.Keys
-	case p.Secretbox != nil:
-		return stored.Secretbox, p.Secretbox.Keys
-	}
-	return stored.Unknown, nil
 }

@@ -9,17 +9,19 @@ import (
 // memoSize bounds a memo. Under KMS v1 no two objects share a data key.
 const memoSize = 4096
 
-// memo remembers recent answers, failures too. Concurrent callers share one call.
-type memo[K comparable, V any] struct {
+// Memo remembers recent answers, failures too. Concurrent callers share one call.
+type Memo[K comparable, V any] struct {
 	answers *lru.Cache[K, func() (V, error)]
 }
 
-func newMemo[K comparable, V any]() memo[K, V] {
+// NewMemo returns an empty Memo.
+func NewMemo[K comparable, V any]() Memo[K, V] {
 	answers, _ := lru.New[K, func() (V, error)](memoSize) // The size is positive.
-	return memo[K, V]{answers}
+	return Memo[K, V]{answers}
 }
 
-func (m memo[K, V]) get(key K, ask func() (V, error)) (V, error) {
+// Get calls ask unless it remembers the answer for key.
+func (m Memo[K, V]) Get(key K, ask func() (V, error)) (V, error) {
 	if answer, known := m.answers.Get(key); known {
 		return answer()
 	}

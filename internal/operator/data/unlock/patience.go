@@ -39,11 +39,19 @@ func ask[T any](ctx context.Context, b *Backend, call func(context.Context) (T, 
 	return value, err
 }
 
+// askFor is ask for one operation of the backend, through its breaker.
+func askFor[T any](
+	ctx context.Context, b *Backend, op string, run func(context.Context, backends.Backend) (T, error),
+) (T, error) {
+	call := breaker.Call[T]{Backend: b.calls, Run: run}
+	return ask(ctx, b, func(ctx context.Context) (T, error) { return breaker.Do(ctx, op, call) })
+}
+
 // checkStillUp gives a backend up if no location answers, or each further object
 // would wait for it. The failed call does not tell: an unknown error about one
 // damaged value also looks like an outage.
 func (b *Backend) checkStillUp(ctx context.Context, failure error) {
-	for _, l := range b.reader.Locations() {
+	for _, l := range b.calls.Locations() {
 		_, err := breaker.Probe(ctx, l, "wrap", wrapSpecimen)
 		if !isOutage(err) || backends.AsError(err).Throttled {
 			l.SetHealth(policy.Health{}.After(nil, time.Now()))

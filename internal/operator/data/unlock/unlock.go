@@ -10,25 +10,11 @@ import (
 
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/kmsgateway/kms-gateway/backends/escrow/private"
-	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
 	"github.com/kmsgateway/kms-gateway/internal/operator/data/stored"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/readpath"
-	"github.com/kmsgateway/kms-gateway/policy"
 )
-
-// Files names where keys come from. Each is optional.
-type Files struct {
-	// Config is the gateway's config file.
-	Config string
-	// EscrowIdentities hold age private keys, shares of them, or the identities of age plugins.
-	EscrowIdentities []string
-	// Tell gets what such a plugin has to say to the user.
-	Tell func(message string)
-	// EncryptionConfig holds the keys of aescbc, aesgcm and secretbox.
-	EncryptionConfig string
-}
 
 // Keys opens stored values. It is safe for concurrent use.
 type Keys struct {
@@ -46,52 +32,20 @@ type Keys struct {
 	rings [][]*Backend
 }
 
-// New returns Keys over the backends of each keyring, and takes them over.
-func New(rings ...[]policy.Member) *Keys {
-	k := &Keys{}
-	for _, configured := range rings {
-		ring := newRing(configured...)
-		k.Backends, k.rings = append(k.Backends, ring...), append(k.rings, ring)
+// Sockets returns where a file has the API server ask for the values of one KMS provider.
+func Sockets(c *apiv1.EncryptionConfiguration, api stored.Provider, name string) (sockets []string) {
+	for _, kms := range encryptionfile.KMSProviders(c) {
+		if kms.Name == name && (kms.APIVersion == "v2") == (api == stored.KMSv2) {
+			sockets = append(sockets, encryptionfile.Socket(kms))
+		}
 	}
-	return k
+	return slices.Compact(sockets)
 }
 
-// Load reads the files. It calls no backend.
-func Load(files Files) (*Keys, error) {
-	k := New()
-	if files.Config != "" {
-		file, err := config.ReadFile(files.Config)
-		if err != nil {
-			return nil, err
-		}
-		rings, faults := file.OpenBackends()
-		k = New(rings...)
-		k.ConfigHash = file.Hash()
-		for i, ring := range file.Keyrings {
-			k.listen(i, ring.Listen)
-		}
-		if len(k.Backends)+len(faults) == 0 {
-			return nil, fmt.Errorf("%s lists no backend; give the gateway's config file", files.Config)
-		}
-		for _, fault := range faults {
-			k.Faults = append(k.Faults, fmt.Errorf("%s: %w", files.Config, fault))
-		}
-	}
-	if err := k.readEncryption(files.EncryptionConfig); err != nil {
-		k.Close()
-		return nil, err
-	}
-	offline, err := private.Load(files.EscrowIdentities, files.Tell)
-	if err != nil {
-		k.Close()
-		return nil, err
-	}
-	// They go first, since they need no network.
-	for i, key := range offline {
-		k.Backends = slices.Insert(k.Backends, i, newRing(policy.Member{Name: "--escrow-identity", Backend: key})...)
-		k.Backends[i].Escrow = key
-	}
-	return k, nil
+// At returns the backends of the keyrings that listen at these sockets. They stay k's to close.
+func (k *Keys) At(sockets []string) *Keys {
+	elsewhere := func(b *Backend) bool { return !slices.Contains(sockets, b.socket) }
+	return &Keys{Backends: slices.DeleteFunc(slices.Clone(k.Backends), elsewhere)}
 }
 
 // Close closes the backends.
@@ -111,7 +65,7 @@ func (k *Keys) ConfiguredSlots(slots []envelope.Slot) (configured int) {
 			if slices.ContainsFunc(slots, b.Holds) {
 				held++
 			}
-			if !b.decryptOnly {
+			if b.Writes {
 				writers++
 			}
 		}
