@@ -66,11 +66,7 @@ func (c *clusterFlags) connect() (*cluster.Client, error) {
 		}
 		c.demand.ConfigHash = file.Hash()
 	}
-	access, err := c.Config("kms-gatewayctl")
-	if err != nil {
-		return nil, err
-	}
-	return cluster.NewClient(access, c.namespace)
+	return c.Reports("kms-gatewayctl", c.namespace)
 }
 
 func clusterStatusCommand() *cobra.Command {

@@ -151,7 +151,7 @@ func (l *look) inForce() (v verdict.Verdict) {
 
 // serverMetrics is zero if no kubeconfig opens them.
 func (l *look) serverMetrics() servermetrics.View {
-	api, err := kube.Target{}.Client("kms-gatewayctl", l.server.URL)
+	api, err := kube.Target{}.Via(l.server.URL).Client("kms-gatewayctl")
 	if err != nil {
 		return servermetrics.View{}
 	}

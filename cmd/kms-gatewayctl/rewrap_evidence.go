@@ -42,19 +42,11 @@ func (e *evidenceFlags) add(cmd *cobra.Command) {
 
 // find returns the API server to write through, and what watches it: this node if it can, or else the agents.
 func (e *evidenceFlags) find(cmd *cobra.Command) (rest.Interface, rewrap.Witness, error) {
-	api, err := e.Client(rewrap.Program, "")
+	api, agents, err := e.connect(e.Target)
 	if err != nil {
 		return nil, nil, err
 	}
-	config, err := e.Config(rewrap.Program)
-	if err != nil {
-		return nil, nil, err
-	}
-	agents, err := cluster.NewClient(config, e.namespace)
-	if err != nil {
-		return nil, nil, err
-	}
-	own, witness, notHere := e.onNode(cmd, api, agents)
+	own, witness, notHere := e.onNode(cmd, api.Get().URL())
 	if notHere == nil || given(cmd, "encryption-config") && e.encryptionConfig != "" {
 		return own, witness, notHere
 	}
@@ -63,9 +55,18 @@ func (e *evidenceFlags) find(cmd *cobra.Command) (rest.Interface, rewrap.Witness
 			`control-plane node, or install the agents with "manifests agent"`, notHere)}, nil
 }
 
-func (e *evidenceFlags) onNode(
-	cmd *cobra.Command, api rest.Interface, agents *cluster.Client,
-) (rest.Interface, rewrap.Witness, error) {
+// connect returns a client of the objects, and one of the agents' reports, which both go to target.
+func (e *evidenceFlags) connect(target kube.Target) (rest.Interface, *cluster.Client, error) {
+	api, err := target.Client(rewrap.Program)
+	if err != nil {
+		return nil, nil, err
+	}
+	agents, err := target.Reports(rewrap.Program, e.namespace)
+	return api, agents, err
+}
+
+// onNode asks only this node's API server, since the configured address may be that of a dead load balancer.
+func (e *evidenceFlags) onNode(cmd *cobra.Command, configured *url.URL) (rest.Interface, rewrap.Witness, error) {
 	if slices.Contains(e.sockets, "") {
 		return nil, nil, errors.New(`--socket is ""`)
 	}
@@ -77,7 +78,7 @@ func (e *evidenceFlags) onNode(
 	case e.encryptionConfig == "":
 		return nil, nil, err
 	}
-	api, err = e.ownServer(cmd, api, server.URL)
+	api, agents, err := e.ownServer(cmd, configured, server.URL)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -117,22 +118,23 @@ func (e *evidenceFlags) gateways(cmd *cobra.Command, server *node.APIServer, fil
 	return plugins
 }
 
-// ownServer returns a client that reaches this node's API server, whose address may be unknown, and no other.
-func (e *evidenceFlags) ownServer(cmd *cobra.Command, api rest.Interface, address string) (rest.Interface, error) {
-	target := api.Get().URL()
+// ownServer returns clients that reach this node's API server, whose address may be unknown, and no other.
+func (e *evidenceFlags) ownServer(
+	cmd *cobra.Command, target *url.URL, address string,
+) (rest.Interface, *cluster.Client, error) {
 	own, _ := url.Parse(address) // It was made from an IP address and a port.
 	if node.IsLocal(cmd.Context(), target.Hostname()) && (address == "" || own.Port() == cmp.Or(target.Port(), "443")) {
-		return api, nil
+		return e.connect(e.Target)
 	}
 	if address == "" || e.Server != "" {
-		return nil, fmt.Errorf("%s is not this node's API server; give --server with its own address", target.Host)
+		return nil, nil, fmt.Errorf("%s is not this node's API server; give --server with its own address", target.Host)
 	}
-	api, err := e.Client(rewrap.Program, address)
+	api, agents, err := e.connect(e.Via(address))
 	if err == nil {
 		_, err = api.Get().AbsPath("/version").DoRaw(cmd.Context())
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the kubeconfig does not open this node's API server: %w", err)
+		return nil, nil, fmt.Errorf("the kubeconfig does not open this node's API server: %w", err)
 	}
-	return api, nil
+	return api, agents, nil
 }

@@ -3,16 +3,19 @@ package main
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
@@ -52,6 +55,41 @@ func TestRewrapRefusesBadInput(t *testing.T) {
 	}
 	if text, err := os.ReadFile(foreign); string(text) != `{"mine":1}` {
 		t.Errorf("the foreign file became %q (%v)", text, err)
+	}
+}
+
+func TestARewrapOnANodeReadsTheReportsFromItsOwnServer(t *testing.T) {
+	balancer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t.Errorf("the load balancer was asked for %s", r.URL.Path)
+		w.WriteHeader(http.StatusBadGateway)
+	}))
+	t.Cleanup(balancer.Close)
+	var askedForReports atomic.Bool
+	own := httptest.NewTLSServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/namespaces/kms-gateway/leases") {
+			askedForReports.Store(true)
+		}
+	}))
+	t.Cleanup(own.Close)
+	kubeconfig := testbed.WriteFile(t, "kubeconfig", fmt.Appendf(nil,
+		"{current-context: c, contexts: [{name: c, context: {cluster: c}}], "+
+			"clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}]}",
+		balancer.URL))
+	file := testbed.WriteFile(t, "encryption.yaml", fmt.Appendf(nil,
+		"{kind: EncryptionConfiguration, resources: [{resources: [secrets], "+
+			"providers: [{kms: {apiVersion: v2, name: a, endpoint: 'unix://%s'}}]}]}",
+		testbed.SocketPath(t)))
+	host, port, err := net.SplitHostPort(own.Listener.Addr().String())
+	testbed.Must(t, err)
+	procs := t.TempDir()
+	t.Setenv(node.ProcVariable, procs)
+	showProcess(t, procs, "7", "kube-apiserver", "--encryption-provider-config="+file,
+		"--bind-address="+host, "--secure-port="+port)
+
+	_, problem := ctl(t, exitFailed, "rewrap", "--kubeconfig="+kubeconfig, "--wait=0s")
+	wantText(t, problem, "not started", "its gateway does not answer")
+	if !askedForReports.Load() {
+		t.Error("the node's API server was not asked for the reports")
 	}
 }
 

@@ -78,24 +78,19 @@ func New(o Options) (*Agent, error) {
 	case o.Interval < time.Second || o.Interval > time.Minute:
 		return nil, errors.New("--interval must be from 1s to 1m")
 	}
-	config, err := o.Config(program)
+	reports, err := o.Reports(program, o.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{
-		Options: o, id: strings.ToLower(rand.Text()[:8]), complaints: map[string]string{},
-		publishNow: pause.NewSignal(), peersNow: pause.NewSignal(), serverNow: pause.NewSignal(),
-	}
-	a.cluster, err = cluster.NewClient(config, o.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	server, err := o.Client(program, o.NodeServer)
+	server, err := o.Via(o.NodeServer).Client(program)
 	if err != nil {
 		return nil, fmt.Errorf("--node-server: %w", err)
 	}
-	a.node = &observe.Node{Socket: o.Socket, EncryptionConfig: o.EncryptionConfig, Server: server}
-	return a, nil
+	return &Agent{
+		Options: o, cluster: reports, id: strings.ToLower(rand.Text()[:8]), complaints: map[string]string{},
+		node:       &observe.Node{Socket: o.Socket, EncryptionConfig: o.EncryptionConfig, Server: server},
+		publishNow: pause.NewSignal(), peersNow: pause.NewSignal(), serverNow: pause.NewSignal(),
+	}, nil
 }
 
 // Run works until ctx is done. It waits out any failure of the gateway or the API server.

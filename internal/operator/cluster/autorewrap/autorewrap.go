@@ -67,7 +67,7 @@ func New(o Options) (*Rewrapper, error) {
 	if o.Settle < 0 || o.Interval < time.Second || o.APIServers < 0 {
 		return nil, errors.New("--settle and --api-servers must be 0 or more, and --interval at least 1s")
 	}
-	api, err := o.Client(rewrap.Program, "")
+	api, err := o.Client(rewrap.Program)
 	if err != nil {
 		return nil, err
 	}

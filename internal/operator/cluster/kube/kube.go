@@ -2,6 +2,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kmsgateway/kms-gateway/internal/buildinfo"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
 )
 
 // adminConfig is where kubeadm leaves a kubeconfig on a control-plane node.
@@ -22,6 +24,14 @@ type Target struct {
 	Kubeconfig, Context string
 	// Server replaces the kubeconfig's address.
 	Server string
+
+	nodeServer string
+}
+
+// Via leads t, with its credentials, to one node's API server. An empty url leads it nowhere else.
+func (t Target) Via(url string) Target {
+	t.nodeServer = url
+	return t
 }
 
 // Config resolves t as kubectl does, or else by kubeadm's file or the pod's ServiceAccount.
@@ -29,7 +39,8 @@ type Target struct {
 func (t Target) Config(program string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = t.Kubeconfig, nil
-	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && !exists(rules.GetDefaultFilename()) {
+	_, noDefault := os.Stat(rules.GetDefaultFilename())
+	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" && noDefault != nil {
 		rules.Precedence = []string{adminConfig}
 	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: t.Context}
@@ -41,29 +52,31 @@ func (t Target) Config(program string) (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	if t.Server != "" {
-		config.Host = t.Server
+	config.Host = cmp.Or(t.Server, config.Host)
+	if t.nodeServer != "" && t.nodeServer != config.Host {
+		// This name is in every API server's certificate, unlike a loopback address.
+		config.Host, config.ServerName = t.nodeServer, "kubernetes"
 	}
 	config.UserAgent, config.WarningHandler = program+"/"+buildinfo.Version(), rest.NoWarnings{}
 	config.QPS, config.Timeout = -1, time.Minute // Callers pace themselves.
 	return config, nil
 }
 
-// Client returns a client that speaks JSON, with t's credentials. A url leads it to one node's API server.
-func (t Target) Client(program, url string) (*rest.RESTClient, error) {
+// Client returns a client that speaks JSON.
+func (t Target) Client(program string) (*rest.RESTClient, error) {
 	config, err := t.Config(program)
 	if err != nil {
 		return nil, err
-	}
-	if url != "" && url != config.Host {
-		// This name is in every API server's certificate, unlike a loopback address.
-		config.Host, config.ServerName = url, "kubernetes"
 	}
 	config.DisableCompression = true
 	return rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+// Reports returns a client of the agents' reports in a namespace.
+func (t Target) Reports(program, namespace string) (*cluster.Client, error) {
+	config, err := t.Config(program)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.NewClient(config, namespace)
 }
