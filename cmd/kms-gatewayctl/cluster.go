@@ -80,13 +80,7 @@ func clusterStatusCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	c.add(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		client, err := c.connect()
-		if err != nil {
-			return err
-		}
-		return c.show(cmd, client.Look(cmd.Context(), c.demand), cluster.State.IsConverged)
-	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd, cluster.State.IsConverged, 0) }
 	return cmd
 }
 
@@ -115,16 +109,10 @@ func clusterWaitCommand() *cobra.Command {
 				"without it, a cluster that has not seen the change yet would pass")
 		case *timeout < 0:
 			return errors.New("--timeout must not be negative")
+		case *goal == "rewrapped":
+			return c.run(cmd, cluster.State.IsRewrapped, *timeout)
 		}
-		client, err := c.connect()
-		if err != nil {
-			return err
-		}
-		gate := cluster.State.IsConverged
-		if *goal == "rewrapped" {
-			gate = cluster.State.IsRewrapped
-		}
-		return c.show(cmd, await(cmd, client, c.demand, gate, *timeout), gate)
+		return c.run(cmd, cluster.State.IsConverged, *timeout)
 	}
 	return cmd
 }
@@ -152,13 +140,19 @@ func await(
 	}
 }
 
-func (c *clusterFlags) show(cmd *cobra.Command, state cluster.State, gate clusterGate) error {
+// run shows the cluster once the gate says yes, or the timeout has passed.
+func (c *clusterFlags) run(cmd *cobra.Command, gate clusterGate, timeout time.Duration) error {
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	state := await(cmd, client, c.demand, gate, timeout)
 	type answered struct {
 		Answer verdict.Answer `json:"answer"`
 		cluster.State
 	}
 	v := gate(state)
-	err := show(cmd, c.output, answered{v.Answer(), state}, func(t *table, _ answered) { describeCluster(t, state) })
+	err = show(cmd, c.output, answered{v.Answer(), state}, func(t *table, _ answered) { describeCluster(t, state) })
 	return cmp.Or(err, failed(v.Err()))
 }
 
@@ -177,7 +171,7 @@ func describeCluster(t *table, v cluster.State) {
 		g := r.Gateway
 		t.row(r.Node, cmp.Or(g.Phase, "-"), fmt.Sprintf("%d/%d", g.Slots, g.ConfiguredSlots), cmp.Or(g.KeyID, "-"),
 			fmt.Sprintf("%.19s", cmp.Or(g.ConfigHash, "-")), cmp.Or(r.Server.API, "-"), cmp.Or(g.Release, "-"),
-			time.Since(r.At).Round(time.Second).String()+" ago")
+			ago(r.At).String()+" ago")
 	}
 	t.row()
 	for _, r := range v.Nodes {

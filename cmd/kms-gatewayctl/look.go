@@ -128,7 +128,12 @@ func (l *look) fileInForce() verdict.Verdict {
 	if v := node.InForce(l.file, l.server.Started, servermetrics.View{}); v.Answer() == verdict.Yes {
 		return v
 	}
-	return node.InForce(l.file, l.server.Started, l.serverMetrics())
+	var view servermetrics.View // It stays zero if no kubeconfig opens /metrics.
+	api, err := kube.Target{}.Via(l.server.URL).Client("kms-gatewayctl")
+	if err == nil {
+		view, _ = servermetrics.Read(l.cmd.Context(), api)
+	}
+	return node.InForce(l.file, l.server.Started, view)
 }
 
 // inForce says whether the API server and the gateway run the files that are on the node.
@@ -147,14 +152,4 @@ func (l *look) inForce() (v verdict.Verdict) {
 		}
 	}
 	return v
-}
-
-// serverMetrics is zero if no kubeconfig opens them.
-func (l *look) serverMetrics() servermetrics.View {
-	api, err := kube.Target{}.Via(l.server.URL).Client("kms-gatewayctl")
-	if err != nil {
-		return servermetrics.View{}
-	}
-	view, _ := servermetrics.Read(l.cmd.Context(), api)
-	return view
 }

@@ -42,7 +42,11 @@ func manifestsCommand() *cobra.Command {
 			if err := doctor.Review(out); err != nil {
 				return err
 			}
-			return emit(cmd, dir, out)
+			err = emit(cmd, dir, out)
+			if errors.Is(err, install.ErrHoldsKeys) || errors.Is(err, install.ErrInTheWay) {
+				return err
+			}
+			return failed(err)
 		},
 	}
 	f := cmd.Flags()
@@ -114,17 +118,12 @@ func manifestsCommand() *cobra.Command {
 // emit prints the files, or writes them to dir. Notes go to standard error.
 func emit(cmd *cobra.Command, dir string, out plan.Output) error {
 	if dir == "" {
-		err := install.Print(cmd.OutOrStdout(), out)
-		if errors.Is(err, install.ErrHoldsKeys) {
+		if err := install.Print(cmd.OutOrStdout(), out); err != nil {
 			return err
-		} else if err != nil {
-			return failure{err}
 		}
 	} else {
-		if err := install.Write(dir, out); errors.Is(err, install.ErrInTheWay) {
+		if err := install.Write(dir, out); err != nil {
 			return err
-		} else if err != nil {
-			return failure{err}
 		}
 		for _, f := range out.Files {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", filepath.Join(dir, f.Name), f.Purpose)

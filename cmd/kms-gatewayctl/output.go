@@ -48,18 +48,15 @@ func (f *format) Set(value string) error {
 
 // show prints result as JSON, or has describe lay it out.
 func show[T any](cmd *cobra.Command, f *format, result T, describe func(*table, T)) error {
-	var err error
 	if *f == formatJSON {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(result)
-	} else {
-		t := newTable(cmd.OutOrStdout())
-		describe(t, result)
-		err = t.w.Flush()
+		return failed(encoder.Encode(result))
 	}
-	return failed(err)
+	t := newTable(cmd.OutOrStdout())
+	describe(t, result)
+	return failed(t.w.Flush())
 }
 
 // table aligns consecutive rows. A row of one cell, or none, ends the alignment.

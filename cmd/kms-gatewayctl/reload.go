@@ -29,11 +29,7 @@ func reloadCommand() *cobra.Command {
 		if err := admin.Reload(ctx, *socket, *dryRun); err != nil {
 			return failure{err}
 		}
-		s, err := admin.GetStatus(ctx, *socket)
-		if err != nil {
-			return failure{err}
-		}
-		fields, err := statusFields(s)
+		s, fields, err := readStatus(ctx, *socket)
 		if err != nil {
 			return failure{err}
 		}

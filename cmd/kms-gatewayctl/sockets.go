@@ -28,8 +28,8 @@ func socketFlag(cmd *cobra.Command) *string {
 		}
 		if len(found) == 1 {
 			*socket = found[0]
+			cmd.PrintErrf("Using the socket %q.\n", *socket)
 		}
-		announceSockets(cmd, found)
 		return nil
 	}
 	return socket
@@ -50,10 +50,4 @@ func findSockets(root fs.FS) []string {
 		}
 	}
 	return found
-}
-
-func announceSockets(cmd *cobra.Command, sockets []string) {
-	for _, socket := range sockets {
-		fmt.Fprintf(cmd.ErrOrStderr(), "Using the socket %q.\n", socket)
-	}
 }

@@ -18,10 +18,8 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-const (
-	// adminTimeout outlasts a reload, which probes every backend first.
-	adminTimeout = time.Minute
-)
+// adminTimeout outlasts a reload, which probes every backend first.
+const adminTimeout = time.Minute
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -38,11 +36,7 @@ func statusCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), adminTimeout)
 		defer cancel()
-		s, err := admin.GetStatus(ctx, *socket)
-		if err != nil {
-			return failure{err}
-		}
-		fields, err := statusFields(s)
+		s, fields, err := readStatus(ctx, *socket)
 		if err != nil {
 			return failure{err}
 		}
@@ -77,8 +71,12 @@ func describeAge(created time.Time) string {
 	return text.FormatDuration(age)
 }
 
-// statusFields returns a status as scripts read it, without what is only for the agent.
-func statusFields(s admin.Status) (fields map[string]json.RawMessage, err error) {
+// readStatus also returns the status as scripts read it, without what is only for the agent.
+func readStatus(ctx context.Context, socket string) (s admin.Status, fields map[string]json.RawMessage, err error) {
+	s, err = admin.GetStatus(ctx, socket)
+	if err != nil {
+		return nil, nil, err
+	}
 	shown := proto.CloneOf(s)
 	shown.Header, shown.Callers, shown.LeaseLeft = nil, nil, nil
 	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(shown)
@@ -86,7 +84,7 @@ func statusFields(s admin.Status) (fields map[string]json.RawMessage, err error)
 		err = json.Unmarshal(data, &fields)
 	}
 	delete(fields, "header")
-	return fields, err
+	return s, fields, err
 }
 
 func describeStatus(t *table, s admin.Status) {
