@@ -3,9 +3,12 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/timeout"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
@@ -20,15 +23,14 @@ const reportIt = "report this to the plugin's makers, and do not store data thro
 type run struct {
 	plugin   kmsclient.Plugin
 	v1       bool
-	timeout  time.Duration
 	findings []verdict.Finding
 }
 
-// Plugin examines the plugin on socket. It stops at a failure that would make
+// Plugin examines the plugin on socket, with a limit on each call. It stops at a failure that would make
 // the later checks meaningless.
-func Plugin(ctx context.Context, socket string, v1 bool, timeout time.Duration) []verdict.Finding {
-	r, ctx := &run{v1: v1, timeout: timeout}, kmsclient.AsTrial(ctx)
-	conn, err := kmsclient.Dial(socket)
+func Plugin(ctx context.Context, socket string, v1 bool, limit time.Duration) []verdict.Finding {
+	r, ctx := &run{v1: v1}, kmsclient.AsTrial(ctx)
+	conn, err := kmsclient.Dial(socket, grpc.WithUnaryInterceptor(timeout.UnaryClientInterceptor(limit)))
 	if err == nil {
 		defer conn.Close()
 		err = kmsclient.Reach(ctx, socket)
@@ -69,8 +71,6 @@ func cureOfCall(err error) string {
 }
 
 func (r *run) status(ctx context.Context) (keyID string, ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, r.timeout)
-	defer cancel()
 	reply, err := r.plugin.Status(ctx)
 	if !r.demand("status", "answers", err, cureOfCall(err)) {
 		return "", false
@@ -92,14 +92,9 @@ func (r *run) status(ctx context.Context) (keyID string, ok bool) {
 	return reply.GetKeyId(), r.demand("key-id", reply.GetKeyId(), err, reportIt) && ok
 }
 
-// fault is a demand that was not met.
-type fault string
-
-func (f fault) Error() string { return string(f) }
-
 func unless(held bool, problem string) error {
 	if held {
 		return nil
 	}
-	return fault(problem)
+	return errors.New(problem)
 }

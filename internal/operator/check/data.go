@@ -31,7 +31,7 @@ func (r *run) data(ctx context.Context, keyID string) {
 	seed := make([]byte, seedSize)
 	rand.Read(seed)
 	started := time.Now()
-	sealed, err := r.encrypt(ctx, seed)
+	sealed, err := r.plugin.Encrypt(ctx, seed)
 	encrypting := time.Since(started)
 	if !r.demand("encrypt", "answers", err, cureOfCall(err)) {
 		return
@@ -95,14 +95,14 @@ func (r *run) refusals(ctx context.Context, sealed kmsclient.Sealed, seed []byte
 	damaged := sealed
 	damaged.Ciphertext = bytes.Clone(sealed.Ciphertext)
 	damaged.Ciphertext[len(damaged.Ciphertext)*3/4] ^= 1
-	got, err := r.decrypt(ctx, damaged)
+	got, err := r.plugin.Decrypt(ctx, damaged)
 	r.record(verdict.Warn, "damage", "a damaged ciphertext yields no other plaintext",
 		unless(err != nil || bytes.Equal(got, seed),
 			"a damaged ciphertext decrypts to something else, which the API server would cache"),
 		"use a plugin whose encryption is authenticated")
 	if !r.v1 {
 		sealed.KeyID = "no-such-key-id"
-		_, err := r.decrypt(ctx, sealed)
+		_, err := r.plugin.Decrypt(ctx, sealed)
 		r.record(verdict.Warn, "unknown-key-id", "is refused",
 			unless(err != nil, "Decrypt ignores key_id, which Kubernetes advises against"),
 			"none is needed if the ciphertext names its own key, as in the direct format")
@@ -124,7 +124,7 @@ func (r *run) concurrently(ctx context.Context) error {
 }
 
 func (r *run) roundTrip(ctx context.Context, plaintext []byte) error {
-	sealed, err := r.encrypt(ctx, plaintext)
+	sealed, err := r.plugin.Encrypt(ctx, plaintext)
 	if err != nil {
 		return err
 	}
@@ -132,21 +132,9 @@ func (r *run) roundTrip(ctx context.Context, plaintext []byte) error {
 }
 
 func (r *run) opens(ctx context.Context, sealed kmsclient.Sealed, want []byte) error {
-	got, err := r.decrypt(ctx, sealed)
+	got, err := r.plugin.Decrypt(ctx, sealed)
 	if err != nil {
 		return err
 	}
 	return unless(bytes.Equal(got, want), "Decrypt returned something other than what Encrypt was given")
-}
-
-func (r *run) encrypt(ctx context.Context, plaintext []byte) (kmsclient.Sealed, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.timeout)
-	defer cancel()
-	return r.plugin.Encrypt(ctx, plaintext)
-}
-
-func (r *run) decrypt(ctx context.Context, sealed kmsclient.Sealed) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.timeout)
-	defer cancel()
-	return r.plugin.Decrypt(ctx, sealed)
 }

@@ -64,13 +64,13 @@ type inode struct {
 	mode     fs.FileMode
 }
 
-func stat(name string) (_ inode, ok bool) {
-	if info, err := os.Stat(name); err == nil {
-		if s, ok := info.Sys().(*syscall.Stat_t); ok {
-			return inode{int64(s.Uid), int64(s.Gid), info.Mode().Perm()}, true
-		}
+func stat(name string) (inode, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return inode{}, err
 	}
-	return inode{}, false
+	owner := info.Sys().(*syscall.Stat_t)
+	return inode{int64(owner.Uid), int64(owner.Gid), info.Mode().Perm()}, nil
 }
 
 func (i inode) String() string {
@@ -120,7 +120,8 @@ func (c *cluster) checkAccess(socket string, at place, ring *gateway.Keyring) {
 // socketFile returns the socket as the gateway will make it or, failing that, as it is now.
 func (c *cluster) socketFile(at place, ring *gateway.Keyring) (file inode, known bool) {
 	if at.pod == nil && !isAbstract(at.path) {
-		file, known = stat(at.path)
+		present, err := stat(at.path)
+		file, known = present, err == nil
 	}
 	if ring == nil {
 		return file, known
@@ -150,7 +151,7 @@ func (c *cluster) closedDirectory(who account, socket string) (dir string, info 
 	mount, ok := mounts.Deepest(c.server.Container, socket)
 	for name := socket; ok && mounts.Within(name, mount.MountPath); name = path.Dir(name) {
 		if at, _ := c.server.locate(path.Dir(name)); at.pod == nil {
-			if info, ok := stat(at.path); ok && !who.may(maySearch, info) {
+			if info, err := stat(at.path); err == nil && !who.may(maySearch, info) {
 				return at.path, info, true
 			}
 		}

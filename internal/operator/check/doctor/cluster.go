@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -18,6 +19,8 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile/startup"
 )
+
+const reloadFlag = "--encryption-provider-config-automatic-reload"
 
 // cluster is what the given files say. Any part may be missing.
 type cluster struct {
@@ -61,7 +64,8 @@ func readCluster(o Options) (c *cluster, err error) {
 		}
 	}
 	if o.APIServerManifest != "" {
-		if err := c.readServer(o.APIServerManifest); err != nil {
+		pods, err := readPods(o.APIServerManifest)
+		if err := cmp.Or(err, c.findServer(pods)); err != nil {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
 	}
@@ -85,14 +89,6 @@ func readCluster(o Options) (c *cluster, err error) {
 		}
 	}
 	return c, nil
-}
-
-func (c *cluster) readServer(name string) error {
-	pods, err := readPods(name)
-	if err != nil {
-		return err
-	}
-	return c.findServer(pods)
 }
 
 func (c *cluster) findServer(pods []*corev1.PodSpec) error {
@@ -124,7 +120,7 @@ func (c *cluster) serverReloads() (on bool) {
 	}
 	for _, word := range c.server.words() {
 		flag, value, hasValue := strings.Cut(word, "=")
-		if flag == "--encryption-provider-config-automatic-reload" {
+		if flag == reloadFlag {
 			given, _ := strconv.ParseBool(value)
 			on = given || !hasValue
 		}
@@ -193,9 +189,8 @@ func (c *cluster) checkServerFlags() {
 	if c.v1Gate != "" && !c.minor.Has(kubeversion.KMSv1Gate) {
 		c.fail("api-version", "", exits+"KMSv1 feature gate", "remove the gate; KMS v1 is on without it")
 	}
-	const reload = "--encryption-provider-config-automatic-reload"
-	isReload := func(word string) bool { return word == reload || strings.HasPrefix(word, reload+"=") }
+	isReload := func(word string) bool { return word == reloadFlag || strings.HasPrefix(word, reloadFlag+"=") }
 	if slices.ContainsFunc(c.server.words(), isReload) && !c.minor.Has(kubeversion.AutomaticReload) {
-		c.fail("encryption-flag", "", exits+reload, "remove the flag")
+		c.fail("encryption-flag", "", exits+reloadFlag, "remove the flag")
 	}
 }

@@ -24,24 +24,19 @@ func (c *cluster) checkFileAccess(who *container, name string) {
 	}
 	target, dirs := who.follow(name)
 	for _, dir := range dirs {
-		if info, ok := stat(dir); ok && !user.readsAll && !user.may(maySearch, info) {
+		if info, err := stat(dir); err == nil && !user.readsAll && !user.may(maySearch, info) {
 			c.fail(fileAccess, name, fmt.Sprintf("%s, and cannot enter %s, which has %v", runs, dir, info),
 				fmt.Sprintf("give that directory the owner %d and a mode such as 0700", user.uid))
 			return
 		}
 	}
 	at, mounted := who.locate(target)
-	if !mounted {
+	switch info, err := stat(at.path); {
+	case !mounted:
 		c.fail(fileAccess, name, "a link leads to "+target+", which no volume of the gateway's container holds",
 			"mount "+path.Dir(target)+" too, or replace the link with the file")
-		return
-	}
-	if at.pod != nil {
+	case at.pod != nil:
 		c.warn(fileAccess, name, "a link leads to "+at.String()+", which was not examined", "see that it is there")
-		return
-	}
-	_, err := os.Stat(at.path)
-	switch info, _ := stat(at.path); {
 	case errors.Is(err, fs.ErrPermission):
 		c.warn(fileAccess, name, "this user cannot examine "+at.path, "run doctor as root")
 	case err != nil:

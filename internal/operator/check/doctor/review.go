@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -54,10 +55,7 @@ func (c *cluster) take(f plan.File) error {
 		return err
 	case "kube-apiserver.yaml":
 		pods, err := parsePods(f.Name, f.Data)
-		if err != nil {
-			return err
-		}
-		return c.findServer(pods)
+		return cmp.Or(err, c.findServer(pods))
 	}
 	return nil
 }

@@ -13,12 +13,8 @@ import (
 // checkSockets follows each provider's endpoint from the API server to a keyring.
 func (c *cluster) checkSockets() {
 	served := c.served()
-	type endpoint struct {
-		socket string
-		at     place
-	}
-	var unserved []endpoint
-	anyServed := false
+	var unserved []string
+	result := verdict.Fail
 	for _, kms := range encryptionfile.KMSProviders(c.encryption) {
 		socket := encryptionfile.Socket(kms)
 		at, ok := c.server.locate(socket)
@@ -27,26 +23,22 @@ func (c *cluster) checkSockets() {
 		}
 		ring, ok := served[at]
 		if ok {
-			anyServed = true
+			result = verdict.Warn // While one plugin takes over from another, each has its socket.
 			c.ok("socket-served", socket, "the plugin listens there")
 		} else if len(served) > 0 {
-			unserved = append(unserved, endpoint{socket, at})
+			unserved = append(unserved, socket)
 		}
 		if c.server != nil {
 			c.checkAccess(socket, at, ring)
 		}
 	}
-	// While one plugin takes over from another, each has its socket.
-	result := verdict.Fail
-	if anyServed {
-		result = verdict.Warn
-	}
-	for _, u := range unserved {
+	for _, socket := range unserved {
+		at, _ := c.server.locate(socket)
 		cure := "make the endpoint and listen agree, unless another plugin serves it"
 		if c.server != nil && c.plugin == nil {
 			cure += "; if the gateway's pod mounts it elsewhere, give --gateway-manifest"
 		}
-		c.add(result, "socket-served", u.socket, "no keyring listens at "+u.at.String(), cure)
+		c.add(result, "socket-served", socket, "no keyring listens at "+at.String(), cure)
 	}
 }
 
@@ -86,8 +78,9 @@ func (c *cluster) checkMount(socket string, at place, mounted bool) bool {
 	if c.server == nil {
 		return true
 	}
+	outOfReach := at.pod != nil && (c.plugin == nil || c.plugin.pod != at.pod)
 	switch mount, _ := mounts.Deepest(c.server.Container, socket); {
-	case isAbstract(socket) && at.pod != nil && (c.plugin == nil || c.plugin.pod != at.pod):
+	case isAbstract(socket) && outOfReach:
 		c.fail(check, socket, "an abstract socket belongs to one network, and kube-apiserver's pod has its own",
 			"set hostNetwork: true, or use a socket file")
 		return false
@@ -97,7 +90,7 @@ func (c *cluster) checkMount(socket string, at place, mounted bool) bool {
 	case mount.MountPath == socket:
 		c.fail(check, socket, "the socket itself is mounted, and goes dead when the plugin restarts",
 			fmt.Sprintf("mount the directory %s instead", filepath.Dir(socket)))
-	case at.pod != nil && (c.plugin == nil || c.plugin.pod != at.pod):
+	case outOfReach:
 		c.fail(check, socket, "the volume "+at.volume+" is no hostPath, and the gateway is not in this pod",
 			"make it a hostPath, or run the gateway as a sidecar")
 		return false
