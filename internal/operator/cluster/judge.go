@@ -114,10 +114,8 @@ func (s *State) judgeFile(r Report, demand Demand) {
 			cmp.Or(file.Unknown, "its agent is too old to say; upgrade it"))
 		return
 	}
-	writers := maps.Clone(file.Writers)
-	if writers == nil {
-		writers = Writers{}
-	}
+	writers := Writers{}
+	maps.Copy(writers, file.Writers)
 	writers[Secrets], _ = writers.Of(Secrets)
 	for _, name := range slices.Sorted(maps.Keys(writers)) {
 		w := writers[name]

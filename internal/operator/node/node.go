@@ -13,16 +13,11 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// ErrNoAPIServer says that this is no control-plane node, or one whose API server is part of another program.
-var ErrNoAPIServer = errors.New("no kube-apiserver process runs here")
-
 // APIServer is the running kube-apiserver. Its paths open from this process.
 type APIServer struct {
 	Process
 	// EncryptionConfig is empty if it encrypts nothing.
 	EncryptionConfig string
-	// Reloads says that it takes a changed EncryptionConfiguration without a restart.
-	Reloads bool
 	// URL reaches this very server.
 	URL  string
 	Etcd Etcd
@@ -42,8 +37,8 @@ func FindAPIServer() (*APIServer, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case len(found) == 0:
-		return nil, ErrNoAPIServer
+	case len(found) == 0: // This is no control-plane node, or its API server is part of another program.
+		return nil, errors.New("no kube-apiserver process runs here")
 	case len(found) > 1:
 		return nil, fmt.Errorf("%d kube-apiserver processes run here", len(found))
 	}
@@ -84,7 +79,7 @@ func FindEncryptionConfig() string {
 func FindAEP() (Process, error) {
 	found, err := findProcesses("aws-encryption-provider")
 	switch {
-	case err != nil && !errors.Is(err, ErrNoAPIServer):
+	case err != nil:
 		return Process{}, err
 	case len(found) != 1:
 		return Process{}, fmt.Errorf("%d aws-encryption-provider processes run on this node's network", len(found))
@@ -101,7 +96,6 @@ func parseArgs(args []string) (*APIServer, error) {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
 	f.StringVar(&s.EncryptionConfig, "encryption-provider-config", "", "")
-	f.BoolVar(&s.Reloads, "encryption-provider-config-automatic-reload", false, "")
 	f.StringSliceVar(&s.Etcd.Endpoints, "etcd-servers", nil, "")
 	f.StringVar(&s.Etcd.CACert, "etcd-cafile", "", "")
 	f.StringVar(&s.Etcd.Cert, "etcd-certfile", "", "")

@@ -43,26 +43,26 @@ func TestTheAPIServersArguments(t *testing.T) {
 	t.Parallel()
 	const local, noEtcd = " https://127.0.0.1:6443 ", "{[] []    /registry}"
 	for args, want := range map[string]string{
-		"": " false" + local + noEtcd,
-		"--allow-privileged --encryption-provider-config=/a --v 2": "/a false" + local + noEtcd,
-		"--profiling --encryption_provider_config /a -v=2":         "/a false" + local + noEtcd,
-		"-v 2 --encryption-provider-config-automatic-reload":       " true" + local + noEtcd,
-		"--encryption-provider-config-automatic-reload=false":      " false" + local + noEtcd,
+		"": local + noEtcd,
+		"--allow-privileged --encryption-provider-config=/a --v 2": "/a" + local + noEtcd,
+		"--profiling --encryption_provider_config /a -v=2":         "/a" + local + noEtcd,
+		"-v 2 --encryption-provider-config-automatic-reload":       local + noEtcd,
+		"--encryption-provider-config-automatic-reload=false":      local + noEtcd,
 
-		"--encryption-provider-config=/a --encryption-provider-config=/b": "/b false" + local + noEtcd,
+		"--encryption-provider-config=/a --encryption-provider-config=/b": "/b" + local + noEtcd,
 
-		"--bind-address=::":                        " false" + local + noEtcd,
-		"--bind-address=fd00::1 --secure-port=443": " false https://[fd00::1]:443 " + noEtcd,
+		"--bind-address=::":                        local + noEtcd,
+		"--bind-address=fd00::1 --secure-port=443": " https://[fd00::1]:443 " + noEtcd,
 
-		"--etcd-cafile=ca --etcd-certfile=crt --etcd-keyfile=key --etcd-prefix=/p": " false" + local +
+		"--etcd-cafile=ca --etcd-certfile=crt --etcd-keyfile=key --etcd-prefix=/p": local +
 			"{[] [] ca crt key /p}",
-		"--etcd-servers=a --etcd-servers=b --etcd-servers-overrides=/events#c;d,/pods#a;b,/x#c;d": " false" + local +
+		"--etcd-servers=a --etcd-servers=b --etcd-servers-overrides=/events#c;d,/pods#a;b,/x#c;d": local +
 			"{[a b] [c,d]    /registry}",
 	} {
 		s, err := parseArgs(strings.Fields(args))
 		if err != nil {
 			t.Errorf("%s: %v", args, err)
-		} else if got := fmt.Sprintf("%s %t %s %v", s.EncryptionConfig, s.Reloads, s.URL, s.Etcd); got != want {
+		} else if got := fmt.Sprintf("%s %s %v", s.EncryptionConfig, s.URL, s.Etcd); got != want {
 			t.Errorf("%s: got %q, want %q", args, got, want)
 		}
 	}

@@ -38,7 +38,7 @@ func findProcesses(program string) (found []Process, err error) {
 	root := procRoot()
 	procs, err := procfs.NewFS(root)
 	if err != nil {
-		return nil, ErrNoAPIServer
+		return nil, nil // Where there is no /proc, no process shows.
 	}
 	all, err := procs.AllProcs()
 	if err != nil {

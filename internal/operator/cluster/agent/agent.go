@@ -17,7 +17,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/observe"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
-	"github.com/kmsgateway/kms-gateway/internal/text"
 )
 
 const (
@@ -28,7 +27,6 @@ const (
 	// For eagerPeriod after a change, the API server is asked every eagerInterval.
 	eagerInterval = 3 * time.Second
 	eagerPeriod   = time.Minute
-	maxText       = 400
 	callLimit     = 10 * time.Second
 	// healthInterval is the time between questions to /readyz.
 	healthInterval = 5 * time.Second
@@ -223,7 +221,7 @@ func (a *Agent) pace(settled bool, idle time.Duration) time.Duration {
 func (a *Agent) complain(task string, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	said := errorText(err)
+	said := observe.ErrorText(err)
 	switch {
 	case said == a.complaints[task], errors.Is(err, context.Canceled):
 		return
@@ -233,11 +231,4 @@ func (a *Agent) complain(task string, err error) {
 		a.Log.Warn("cannot "+task+"; the agent keeps trying", "error", err)
 	}
 	a.complaints[task] = said
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return text.Clip(err.Error(), maxText)
 }

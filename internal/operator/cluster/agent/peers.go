@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/observe"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node/admin"
 )
 
@@ -38,7 +39,7 @@ func (a *Agent) openPeers(ctx context.Context) cluster.Peers {
 	objects, err := a.cluster.List(ctx)
 	a.complain("read the other reports", err)
 	if err != nil {
-		return cluster.Peers{Error: errorText(err)}
+		return cluster.Peers{Error: observe.ErrorText(err)}
 	}
 	peers := cluster.Peers{Failed: map[string]string{}}
 	for _, header := range headersToOpen(objects.Reports, a.Node, time.Now()) {
@@ -48,7 +49,7 @@ func (a *Agent) openPeers(ctx context.Context) cluster.Peers {
 		if err == nil {
 			peers.Opened = append(peers.Opened, cluster.HeaderID(header))
 		} else {
-			peers.Failed[cluster.HeaderID(header)] = errorText(err)
+			peers.Failed[cluster.HeaderID(header)] = observe.ErrorText(err)
 		}
 	}
 	slices.Sort(peers.Opened)

@@ -124,7 +124,7 @@ func (r *Rewrapper) Run(ctx context.Context) error {
 func (r *Rewrapper) lead(ctx context.Context) {
 	r.leading.Lock()
 	defer r.leading.Unlock()
-	defer r.metrics.showCluster(nil)
+	defer r.metrics.state.Store(nil)
 	r.Log.Info("leading")
 	term := Term{Resources: r.Rewrap.Resources, Force: r.Rewrap.Force, Settle: r.Settle, Rest: 12 * r.Interval}
 	current := &job{cancel: func() {}}
@@ -140,7 +140,9 @@ func (r *Rewrapper) lead(ctx context.Context) {
 			current.stop()
 		}
 		if step.Save != nil {
-			r.save(ctx, *step.Save)
+			if err := r.cluster.Save(ctx, *step.Save); err != nil && ctx.Err() == nil {
+				r.Log.Error("cannot store the record of runs", "error", err)
+			}
 		}
 		if step.Ended != nil {
 			r.announceEnd(ctx, *step.Ended)
@@ -160,7 +162,7 @@ func (r *Rewrapper) look(ctx context.Context) cluster.State {
 	if ctx.Err() != nil {
 		return state
 	}
-	r.metrics.showCluster(&state)
+	r.metrics.state.Store(&state)
 	status := "the cluster is converged"
 	if !state.Converged {
 		status = "the cluster is not converged: " + state.IsConverged().Reasons()[0]
@@ -170,10 +172,4 @@ func (r *Rewrapper) look(ctx context.Context) cluster.State {
 		r.status = status
 	}
 	return state
-}
-
-func (r *Rewrapper) save(ctx context.Context, record cluster.Record) {
-	if err := r.cluster.Save(ctx, record); err != nil && ctx.Err() == nil {
-		r.Log.Error("cannot store the record of runs", "error", err)
-	}
 }

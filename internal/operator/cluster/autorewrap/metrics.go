@@ -31,9 +31,6 @@ func newMetrics() *metrics {
 	return m
 }
 
-func (m *metrics) showCluster(v *cluster.State)    { m.state.Store(v) }
-func (m *metrics) countRun(state cluster.RunState) { m.runs.WithLabelValues(string(state)).Inc() }
-
 // Describe implements prometheus.Collector. The series come and go with the lead.
 func (*metrics) Describe(chan<- *prometheus.Desc) {}
 

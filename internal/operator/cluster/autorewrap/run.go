@@ -43,15 +43,15 @@ func (j *job) stop() {
 func (r *Rewrapper) start(ctx context.Context, run cluster.Run, s cluster.State) *job {
 	j := &job{work: Work{Place: run.Place, Done: run.Done, Total: run.Total, DoneBefore: run.DoneBefore}}
 	ctx, j.cancel = context.WithCancel(ctx)
-	writing := &rewrap.Job{Options: r.Rewrap, API: r.api, Witness: rewrap.GroundOf(s), From: run.Place}
-	writing.OursOnly = true
-	writing.Observer = rewrap.Observer{
+	writing := &rewrap.Job{
+		Options: r.Rewrap, API: r.api, Witness: rewrap.GroundOf(s), From: run.Place,
 		Say: func(news string) { r.Log.Warn(news) },
 		Progress: func(done, total int64) {
 			j.update(func(w *Work) { w.Done, w.Total = run.DoneBefore+done, run.DoneBefore+total })
 		},
 		Reached: func(place cluster.Place) { j.update(func(w *Work) { w.Place, w.DoneBefore = place, w.Done }) },
 	}
+	writing.OursOnly = true
 	j.done.Go(func() {
 		report, v := writing.Run(ctx)
 		failure := ""
@@ -67,7 +67,7 @@ func (r *Rewrapper) start(ctx context.Context, run cluster.Run, s cluster.State)
 }
 
 func (r *Rewrapper) announceEnd(ctx context.Context, run cluster.Run) {
-	r.metrics.countRun(run.State)
+	r.metrics.runs.WithLabelValues(string(run.State)).Inc()
 	switch run.State {
 	case cluster.Complete:
 		r.announce(ctx, corev1.EventTypeNormal, "RewrapComplete", fmt.Sprintf("%d objects are under %s.",

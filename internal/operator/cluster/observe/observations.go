@@ -74,9 +74,6 @@ func (o *Observations) NoteFile(file *encryptionfile.File, err error, isOurs fun
 // NoteHealth takes the answer to /readyz.
 func (o *Observations) NoteHealth(err error) { o.healthErr = err }
 
-// NoteProcess stands in for /metrics that are closed to this user.
-func (o *Observations) NoteProcess(started time.Time) { o.started, o.viewErr = started, nil }
-
 // NoteMetrics takes a reading that was asked for at some time, of a server that began at started.
 func (o *Observations) NoteMetrics(at, started time.Time, view servermetrics.View, err error) {
 	o.viewErr = err
@@ -117,7 +114,7 @@ func (o *Observations) gateway() cluster.Gateway {
 			failing = append(failing, fmt.Sprintf("backend %s: %s: %s", b.Name, b.Health, b.GetLastError()))
 		}
 	}
-	g.Trouble = clip(cmp.Or(errorText(o.statusErr), s.GetError(), strings.Join(failing, "; "), s.GetPending()))
+	g.Trouble = clip(cmp.Or(ErrorText(o.statusErr), s.GetError(), strings.Join(failing, "; "), s.GetPending()))
 	for _, u := range s.GetUnreadable() {
 		g.Unreadable = append(g.Unreadable, u.Key)
 	}
@@ -131,7 +128,7 @@ func (o *Observations) server(now time.Time) cluster.Server {
 	callers := o.status.GetCallers()
 	s := cluster.Server{
 		EncryptError: clip(callers.GetEncryptError()), EncryptFailures: callers.GetEncryptFailures(),
-		MetricsError: errorText(o.viewErr), Unready: errorText(o.healthErr),
+		MetricsError: ErrorText(o.viewErr), Unready: ErrorText(o.healthErr),
 		Down: errors.Is(o.healthErr, syscall.ECONNREFUSED),
 		Hash: o.view.ServerHash, Started: o.view.Started, SeenAt: o.seenAt,
 		Encryption: o.encryption(), HasKeyID: o.hasKeyID(), Bypasses: o.bypasses(),
@@ -174,13 +171,13 @@ func (o *Observations) hasKeyID() bool {
 
 func (o *Observations) encryption() cluster.Encryption {
 	if o.file == nil {
-		return cluster.Encryption{Unknown: cmp.Or(errorText(o.fileErr), "the file has not been read yet")}
+		return cluster.Encryption{Unknown: cmp.Or(ErrorText(o.fileErr), "the file has not been read yet")}
 	}
 	e := cluster.Encryption{Hash: servermetrics.Hash(string(o.file.Text)), Changed: o.file.Changed, Writers: o.writers}
 	proof := node.InForce(o.file, o.started, o.view)
 	switch {
 	case o.viewErr != nil:
-		e.Unknown = "its /metrics cannot be read: " + errorText(o.viewErr)
+		e.Unknown = "its /metrics cannot be read: " + ErrorText(o.viewErr)
 	case proof.Err() != nil:
 		e.Unknown = clip(proof.Reasons()[0])
 	case !o.seenAt.IsZero() && o.seenAt.Before(o.file.Changed):
@@ -211,7 +208,8 @@ func (o *Observations) bypasses() map[string]string {
 	return bypasses
 }
 
-func errorText(err error) string {
+// ErrorText is err as a report holds it, and is empty for nil.
+func ErrorText(err error) string {
 	if err == nil {
 		return ""
 	}

@@ -96,7 +96,7 @@ func (n *Node) LookAtMetrics(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if apierrors.IsForbidden(err) && !n.Started.IsZero() {
-		n.seen.NoteProcess(n.Started)
+		n.seen.started, n.seen.viewErr = n.Started, nil // The process stands in for /metrics that are closed.
 	} else {
 		n.seen.NoteMetrics(at, node.StartOf(view), view, err)
 	}

@@ -72,21 +72,16 @@ func (o *Options) Check() error {
 	return nil
 }
 
-// Observer follows a run. Its functions are called one at a time.
-type Observer struct {
+// Job is one run. The functions that follow it are called one at a time.
+type Job struct {
+	Options
+	API     rest.Interface
+	Witness Witness
 	// Say is told why the run has not started yet, and of the first failures.
 	Say      func(news string)
 	Progress func(done, total int64)
 	// Reached, if set, is told of each later place.
 	Reached func(cluster.Place)
-}
-
-// Job is one run.
-type Job struct {
-	Options
-	API     rest.Interface
-	Witness Witness
-	Observer
 	// From is where it begins, unless a state file says otherwise.
 	From cluster.Place
 
@@ -124,10 +119,8 @@ func (j *Job) run(ctx context.Context) (v verdict.Verdict) {
 	if v.Err() != nil {
 		return prefixed("not started: ", v)
 	}
-	if len(unlisted) > 0 {
-		j.state.hold()
-	}
 	for _, why := range unlisted {
+		j.state.hold()
 		v.Doubt(why)
 	}
 	for _, r := range resources {

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	kmsutil "k8s.io/kms/pkg/util"
+
+	"github.com/kmsgateway/kms-gateway/internal/kmsclient"
 )
 
 // Providers returns a resource's providers, of which the first writes, or nil if no entry covers it.
@@ -69,10 +71,7 @@ func Socket(kms *apiv1.KMSConfiguration) string {
 
 // SocketOf returns the clean path, or the @name, of a listen setting.
 func SocketOf(address string) string {
-	if strings.HasPrefix(address, "unix:///@") {
-		return strings.TrimPrefix(address, "unix:///")
-	}
-	address = strings.TrimPrefix(address, "unix://")
+	address = kmsclient.Address(address)
 	if path.IsAbs(address) {
 		return path.Clean(address)
 	}

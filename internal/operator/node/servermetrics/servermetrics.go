@@ -13,7 +13,6 @@ import (
 	"slices"
 	"time"
 
-	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"k8s.io/client-go/rest"
@@ -65,38 +64,36 @@ func Read(ctx context.Context, api rest.Interface) (View, error) {
 
 // Parse is Read for a text in Prometheus's format.
 func Parse(text io.Reader) (View, error) {
-	families, err := wantedFamilies(text)
+	samples, err := wantedSamples(text)
 	view := View{KeyIDHashes: map[string]string{}, Writes: Writes{}}
-	for _, series := range families[startMetric].GetMetric() {
-		view.Started = series.GetUntyped().GetValue()
-	}
-	for _, series := range families[transformMetric].GetMetric() {
-		labels := labelsOf(series)
-		writer := Writer{Resource: labels["resource"], Prefix: labels["transformer_prefix"]}
-		if labels["transformation_type"] == "to_storage" && cmp.Or(labels["status"], "OK") == "OK" {
-			view.Writes[writer] += int64(series.GetUntyped().GetValue())
-		}
-	}
-	for _, series := range families[reloadedMetric].GetMetric() {
-		if labelsOf(series)["status"] == "success" {
-			view.Reloaded = time.UnixMilli(int64(series.GetUntyped().GetValue() * 1000))
-		}
-	}
-	for _, series := range families[configMetric].GetMetric() {
-		view.ConfigHash = labelsOf(series)["hash"]
-	}
 	newest := map[string]float64{}
-	for _, series := range families[statusMetric].GetMetric() {
-		labels := labelsOf(series)
-		view.ServerHash = labels["apiserver_id_hash"]
-		if provider, at := labels["provider_name"], series.GetUntyped().GetValue(); at > newest[provider] {
-			newest[provider], view.KeyIDHashes[provider] = at, labels["key_id_hash"]
+	for _, sample := range samples {
+		label := func(name model.LabelName) string { return string(sample.Metric[name]) }
+		value := float64(sample.Value)
+		switch label(model.MetricNameLabel) {
+		case startMetric:
+			view.Started = value
+		case transformMetric:
+			if label("transformation_type") == "to_storage" && cmp.Or(label("status"), "OK") == "OK" {
+				view.Writes[Writer{Resource: label("resource"), Prefix: label("transformer_prefix")}] += int64(value)
+			}
+		case reloadedMetric:
+			if label("status") == "success" {
+				view.Reloaded = time.UnixMilli(int64(value * 1000))
+			}
+		case configMetric:
+			view.ConfigHash = label("hash")
+		case statusMetric:
+			view.ServerHash = label("apiserver_id_hash")
+			if provider := label("provider_name"); value > newest[provider] {
+				newest[provider], view.KeyIDHashes[provider] = value, label("key_id_hash")
+			}
 		}
 	}
 	return view, err
 }
 
-func wantedFamilies(text io.Reader) (map[string]*dto.MetricFamily, error) {
+func wantedSamples(text io.Reader) (model.Vector, error) {
 	var wanted bytes.Buffer
 	lines := bufio.NewScanner(text)
 	lines.Buffer(nil, maxLine)
@@ -112,15 +109,9 @@ func wantedFamilies(text io.Reader) (map[string]*dto.MetricFamily, error) {
 		return nil, err
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	return parser.TextToMetricFamilies(&wanted)
-}
-
-func labelsOf(series *dto.Metric) map[string]string {
-	labels := map[string]string{}
-	for _, label := range series.GetLabel() {
-		labels[label.GetName()] = label.GetValue()
-	}
-	return labels
+	families, err := parser.TextToMetricFamilies(&wanted)
+	samples, unknownType := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, slices.Collect(maps.Values(families))...)
+	return samples, cmp.Or(err, unknownType)
 }
 
 // Writer is the first provider of a resource.
