@@ -40,11 +40,11 @@ func (s *Server) Calls(op Op, region string) int {
 }
 
 // Connections counts the connections that a service has accepted.
-func (s *Server) Connections(service Service) int { return int(s.connections[service].Load()) }
+func (s *Server) Connections(service Service) int { return int(s.servers[service].Accepted.Load()) }
 
 // OpenConnections counts those of a service's connections that are still open.
 func (s *Server) OpenConnections(service Service) int {
-	closed := int(s.closed[service].Load())
+	closed := int(s.servers[service].Closed.Load())
 	return s.Connections(service) - closed
 }
 
@@ -84,7 +84,5 @@ func (s *Server) recordKey(in kmsRequest) {
 	if len(in.CiphertextBlob) >= headerSize {
 		id = string(in.CiphertextBlob[1 : 1+idSize])
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.callsByKey[id]++
+	s.mu.Do(func() { s.callsByKey[id]++ })
 }

@@ -2,9 +2,7 @@ package fakeaws
 
 import (
 	"cmp"
-	"crypto/tls"
 	"io"
-	"net"
 	"net/http"
 	"time"
 
@@ -12,6 +10,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/testing/share"
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Fault is what a service does in place of its work. The zero value is none.
@@ -122,9 +121,6 @@ func (s *Server) SetFault(service Service, region string, fault Fault) {
 	s.changeFaults(func() { s.faults[faultScope{service, region}] = fault })
 }
 
-// ClearFault undoes SetFault for the same service and region.
-func (s *Server) ClearFault(service Service, region string) { s.SetFault(service, region, Fault{}) }
-
 // ClearFaults undoes every SetFault.
 func (s *Server) ClearFaults() { s.changeFaults(func() { clear(s.faults) }) }
 
@@ -148,11 +144,13 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, service Service, 
 	w.Header().Set("X-Amzn-Requestid", newUUID())
 	switch fault.kind {
 	case hang, reset:
-		resetConnection(w)
+		standin.Reset(w)
 	case errorReply:
 		fault.reply.write(w, service)
 	case errorPage:
-		writeErrorPage(w)
+		w.Header().Del("X-Amzn-Requestid")
+		standin.Write(w, http.StatusForbidden, "text/html",
+			"<html><body><h1>403 Forbidden</h1><code>AccessDenied</code></body></html>")
 	case malformed:
 		_, _ = io.WriteString(w, fault.reply.message)
 	default:
@@ -180,18 +178,4 @@ func (s *Server) outwaitHang(r *http.Request, service Service, op Op, region str
 			return fault
 		}
 	}
-}
-
-func resetConnection(w http.ResponseWriter) {
-	conn, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		panic(http.ErrAbortHandler)
-	}
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = conn.Close()
 }

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 const (
@@ -73,27 +75,17 @@ func (s *Server) IssueCredentials(role string) Credentials {
 
 // IssueToken returns a web identity or Pod Identity token for a role.
 func (s *Server) IssueToken(role string) string {
-	token := "token-" + randomHex(16)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tokens[token] = roleName(role)
+	token := "token-" + standin.RandomHex(16)
+	s.mu.Do(func() { s.tokens[token] = roleName(role) })
 	return token
 }
 
 // SetTokensExpired puts every token from IssueToken past its expiry, or undoes that.
-func (s *Server) SetTokensExpired(expired bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tokensExpired = expired
-}
+func (s *Server) SetTokensExpired(expired bool) { s.mu.Do(func() { s.tokensExpired = expired }) }
 
 // SetCredentialTTL sets the life of credentials issued from now on. It starts
 // as one hour.
-func (s *Server) SetCredentialTTL(ttl time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.ttl = ttl
-}
+func (s *Server) SetCredentialTTL(ttl time.Duration) { s.mu.Do(func() { s.ttl = ttl }) }
 
 // ExpireCredentials makes all credentials issued so far get ExpiredToken.
 func (s *Server) ExpireCredentials() {
@@ -106,18 +98,14 @@ func (s *Server) ExpireCredentials() {
 }
 
 // RevokeCredentials makes all credentials issued so far unknown.
-func (s *Server) RevokeCredentials() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	clear(s.grants)
-}
+func (s *Server) RevokeCredentials() { s.mu.Do(func() { clear(s.grants) }) }
 
 // issue makes credentials. s.mu is held.
 func (s *Server) issue(role, session string) Credentials {
 	c := Credentials{
-		AccessKeyID:     "ASIA" + strings.ToUpper(randomHex(8)),
-		SecretAccessKey: "secret-" + randomHex(16),
-		SessionToken:    "session-" + randomHex(32),
+		AccessKeyID:     "ASIA" + strings.ToUpper(standin.RandomHex(8)),
+		SecretAccessKey: "secret-" + standin.RandomHex(16),
+		SessionToken:    "session-" + standin.RandomHex(32),
 		Expiration:      time.Now().Add(s.ttl).UTC(),
 	}
 	s.grants[c.AccessKeyID] = grant{roleName(role), session, c.SessionToken, c.Expiration}

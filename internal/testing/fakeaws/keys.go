@@ -2,9 +2,10 @@ package fakeaws
 
 import (
 	"cmp"
-	"crypto/aes"
 	"crypto/cipher"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // KeySpec describes a key to create. The zero value is a key of Account in Region.
@@ -62,7 +63,7 @@ type regionalKey struct {
 func (s *Server) CreateKey(spec KeySpec) Key {
 	id, home := newUUID(), cmp.Or(spec.Region, Region)
 	if len(spec.Replicas) > 0 {
-		id = "mrk-" + randomHex(16)
+		id = "mrk-" + standin.RandomHex(16)
 	}
 	key := Key{id, kmsARN(home, cmp.Or(spec.Account, Account), "key/"+id)}
 	secret := &keySecret{id: id, materials: []material{newMaterial()}, regions: map[string]*regionalKey{}}
@@ -80,7 +81,7 @@ func (s *Server) CreateKey(spec KeySpec) Key {
 // region, and returns the alias's ARN.
 func (s *Server) SetAlias(name string, key Key) string {
 	arn := strings.TrimSuffix(key.ARN, "key/"+key.ID) + "alias/" + strings.TrimPrefix(name, "alias/")
-	s.changeKey(key, func(k *regionalKey) { s.aliases[arn] = k })
+	s.changeKey(key, func(k *regionalKey) { s.keys[arn] = k })
 	return arn
 }
 
@@ -101,11 +102,7 @@ func (s *Server) DenyOnKey(key Key, ops ...Op) {
 }
 
 // HideDeniedKeys makes denials name no key, as they do across accounts.
-func (s *Server) HideDeniedKeys() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.hidesDeniedKeys = true
-}
+func (s *Server) HideDeniedKeys() { s.mu.Do(func() { s.hidesDeniedKeys = true }) }
 
 func (s *Server) changeKey(key Key, change func(*regionalKey)) {
 	s.mu.Lock()
@@ -121,14 +118,4 @@ func kmsARN(region, account, resource string) string {
 	return "arn:" + partitionOf(region) + ":kms:" + region + ":" + account + ":" + resource
 }
 
-func newMaterial() material {
-	block, err := aes.NewCipher(randomBytes(32))
-	if err != nil {
-		panic(err)
-	}
-	aead, err := cipher.NewGCMWithRandomNonce(block)
-	if err != nil {
-		panic(err)
-	}
-	return material{randomHex(32), aead}
-}
+func newMaterial() material { return material{standin.RandomHex(32), standin.NewAEAD()} }

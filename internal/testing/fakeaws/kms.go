@@ -63,14 +63,8 @@ func (s *Server) serveKMS(w http.ResponseWriter, r *http.Request) {
 		refusal = refuse("SerializationException", "The request is not valid JSON.")
 	case fault.kind == denial:
 		refusal = who.denial("AccessDeniedException", op, in.KeyID)
-	case op == Encrypt:
-		out, refusal = s.encrypt(who, in)
-	case op == Decrypt && in.DryRun && slices.Contains(in.DryRunModifiers, "IGNORE_CIPHERTEXT"):
-		refusal = s.dryDecrypt(who, in.KeyID)
-	case op == Decrypt:
-		out, refusal = s.decrypt(who, in)
 	default:
-		refusal = who.denial("AccessDeniedException", op, in.KeyID)
+		out, refusal = s.answerKMS(who, op, in)
 	}
 	if refusal != nil {
 		refusal.write(w, KMS)
@@ -82,17 +76,26 @@ func (s *Server) serveKMS(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusOK, out)
 }
 
-func (s *Server) encrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
-	refusal := checkLength("plaintext", in.Plaintext, maxPlaintext)
-	if refusal != nil {
-		return kmsReply{}, refusal
-	}
+func (s *Server) answerKMS(who caller, op Op, in kmsRequest) (kmsReply, *apiError) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key, refusal := s.resolve(who, in.KeyID)
-	if refusal == nil {
-		refusal = s.checkUse(who, Encrypt, key)
+	switch {
+	case op == Encrypt:
+		return s.encrypt(who, in)
+	case op == Decrypt && in.DryRun && slices.Contains(in.DryRunModifiers, "IGNORE_CIPHERTEXT"):
+		// KMS answers a dry run with an error even when all is well.
+		_, refusal := s.usableKey(who, op, in.KeyID)
+		return kmsReply{}, cmp.Or(refusal, refuse("DryRunOperationException", "The dry run has passed."))
+	case op == Decrypt:
+		return s.decrypt(who, in)
 	}
+	return kmsReply{}, who.denial("AccessDeniedException", op, in.KeyID)
+}
+
+// encrypt needs s.mu, as do the methods below.
+func (s *Server) encrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
+	key, refusal := s.usableKey(who, Encrypt, in.KeyID)
+	refusal = cmp.Or(checkLength("plaintext", in.Plaintext, maxPlaintext), refusal)
 	if refusal != nil {
 		return kmsReply{}, refusal
 	}
@@ -105,16 +108,8 @@ func (s *Server) encrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
 
 func (s *Server) decrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
 	blob := in.CiphertextBlob
-	refusal := checkLength("ciphertextBlob", blob, maxBlob)
-	if refusal != nil {
-		return kmsReply{}, refusal
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	key, refusal := s.keyOfBlob(who, in.KeyID, blob)
-	if refusal == nil {
-		refusal = s.checkUse(who, Decrypt, key)
-	}
+	refusal = cmp.Or(checkLength("ciphertextBlob", blob, maxBlob), refusal)
 	if refusal != nil {
 		return kmsReply{}, refusal
 	}
@@ -130,19 +125,17 @@ func (s *Server) decrypt(who caller, in kmsRequest) (kmsReply, *apiError) {
 	return kmsReply{KeyID: key.arn, KeyMaterialID: m.id, Plaintext: plaintext, EncryptionAlgorithm: algorithm}, nil
 }
 
-// dryDecrypt answers with an error even when all is well, as KMS does.
-func (s *Server) dryDecrypt(who caller, keyID string) *apiError {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	key, refusal := s.resolve(who, keyID)
+// usableKey finds a named key, and checks that the caller may use it.
+func (s *Server) usableKey(who caller, op Op, name string) (*regionalKey, *apiError) {
+	key, refusal := s.resolve(who, name)
 	if refusal != nil {
-		return refusal
+		return nil, refusal
 	}
-	return cmp.Or(s.checkUse(who, Decrypt, key), refuse("DryRunOperationException", "The dry run has passed."))
+	return key, s.checkUse(who, op, key)
 }
 
-// keyOfBlob finds a blob's key in the caller's region, and checks it against
-// keyID if that is given. s.mu is held.
+// keyOfBlob finds a blob's key in the caller's region, checks it against keyID
+// if that is given, and checks that the caller may decrypt with it.
 func (s *Server) keyOfBlob(who caller, keyID string, blob []byte) (*regionalKey, *apiError) {
 	if len(blob) < headerSize || blob[0] != 1 || s.secrets[string(blob[1:1+idSize])] == nil {
 		return nil, refuse("InvalidCiphertextException", "")
@@ -164,10 +157,10 @@ func (s *Server) keyOfBlob(who caller, keyID string, blob []byte) (*regionalKey,
 		return nil, refuse("IncorrectKeyException",
 			"The key ID in the request does not identify a CMK that can perform this operation.")
 	}
-	return key, nil
+	return key, s.checkUse(who, Decrypt, key)
 }
 
-// resolve finds a key by id, alias or ARN. s.mu is held.
+// resolve finds a key by id, alias or ARN.
 func (s *Server) resolve(who caller, name string) (*regionalKey, *apiError) {
 	switch {
 	case strings.HasPrefix(name, "alias/"):
@@ -178,16 +171,13 @@ func (s *Server) resolve(who caller, name string) (*regionalKey, *apiError) {
 		return nil, refuse("NotFoundException", "Invalid arn "+who.region)
 	}
 	key := s.keys[name]
-	if key == nil {
-		key = s.aliases[name]
-	}
 	if key == nil || key.state == Deleted {
 		return nil, refuse("NotFoundException", "Key '"+name+"' does not exist")
 	}
 	return key, nil
 }
 
-// checkUse applies the caller's rights and the key's state. s.mu is held.
+// checkUse applies the caller's rights and the key's state.
 func (s *Server) checkUse(who caller, op Op, key *regionalKey) *apiError {
 	denied := s.denied[permission{who.role, op}] || slices.Contains(key.denied, op)
 	switch {

@@ -35,32 +35,20 @@ type instance struct {
 }
 
 // SetMetadataMode changes who answers at the metadata address.
-func (s *Server) SetMetadataMode(mode MetadataMode) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.instance.mode = mode
-}
+func (s *Server) SetMetadataMode(mode MetadataMode) { s.mu.Do(func() { s.instance.mode = mode }) }
 
 // SetInstanceRole changes the role that the metadata service gives; "" is none.
 // Credentials of the former role stay valid.
-func (s *Server) SetInstanceRole(role string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.instance.role = role
-}
+func (s *Server) SetInstanceRole(role string) { s.mu.Do(func() { s.instance.role = role }) }
 
 // SetInstanceRegion changes the region that the metadata service reports.
-func (s *Server) SetInstanceRegion(region string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.instance.region = region
-}
+func (s *Server) SetInstanceRegion(region string) { s.mu.Do(func() { s.instance.region = region }) }
 
 // PodIdentityEnv returns the variables, to append to Env, that make the SDK ask
 // the agent. tokenFile must hold a token from IssueToken.
 func (s *Server) PodIdentityEnv(tokenFile string) []string {
 	return []string{
-		"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + s.urls[PodIdentity] + "/v1/credentials",
+		"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + s.URL(PodIdentity) + "/v1/credentials",
 		"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE=" + tokenFile,
 	}
 }

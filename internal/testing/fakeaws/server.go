@@ -18,16 +18,14 @@ package fakeaws
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
-	"log/slog"
-	"net"
 	"net/http"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // The defaults of keys, roles and the metadata service.
@@ -59,17 +57,15 @@ type Options struct {
 
 // Server is a running stand-in.
 type Server struct {
-	urls        [serviceCount]string
-	connections [serviceCount]atomic.Int64
-	closed      [serviceCount]atomic.Int64
-	servers     []*http.Server
-	authority   *authority
+	servers [serviceCount]*standin.Server
+	// caFile holds caPEM. Both are empty without TLS.
+	caPEM       []byte
+	caFile      string
 	clockOffset atomic.Int64
 
-	mu sync.Mutex
-	// keys and aliases are indexed by ARN, secrets by key id.
+	mu standin.Mutex
+	// keys is indexed by the ARN of a key or an alias, secrets by key id.
 	keys    map[string]*regionalKey
-	aliases map[string]*regionalKey
 	secrets map[string]*keySecret
 	// grants is indexed by access key; tokens maps a token to its role.
 	grants       map[string]grant
@@ -91,94 +87,63 @@ type Server struct {
 // New starts a Server on free loopback ports.
 func New(opts Options) (*Server, error) {
 	s := &Server{
-		keys: map[string]*regionalKey{}, aliases: map[string]*regionalKey{}, secrets: map[string]*keySecret{},
+		keys: map[string]*regionalKey{}, secrets: map[string]*keySecret{},
 		grants: map[string]grant{}, tokens: map[string]string{}, denied: map[permission]bool{}, ttl: time.Hour,
-		instance: instance{role: NodeRole, region: Region, token: randomHex(16)},
+		instance: instance{role: NodeRole, region: Region, token: standin.RandomHex(16)},
 		faults:   map[faultScope]Fault{}, faultChanged: make(chan struct{}),
 		calls: map[callScope]int{}, callsByKey: map[string]int{}, headers: map[Op]http.Header{},
 		latencies: map[string]time.Duration{AnyRegion: opts.Latency},
 	}
+	var certificate []tls.Certificate
 	if opts.TLS {
-		var err error
-		s.authority, err = newAuthority()
-		if err != nil {
+		certificate = append(certificate, standin.NewCertificate("localhost"))
+		if err := s.writeCA(certificate[0]); err != nil {
 			return nil, err
 		}
 	}
-	handlers := [serviceCount]http.HandlerFunc{
-		KMS: s.serveKMS, STS: s.serveSTS, Metadata: s.serveMetadata, PodIdentity: s.servePodIdentity,
-	}
-	for service, handler := range handlers {
-		if err := s.listen(Service(service), handler); err != nil {
-			s.Close()
-			return nil, err
-		}
-	}
+	s.servers[KMS] = standin.Serve(http.HandlerFunc(s.serveKMS), certificate...)
+	s.servers[STS] = standin.Serve(http.HandlerFunc(s.serveSTS), certificate...)
+	s.servers[Metadata] = standin.Serve(http.HandlerFunc(s.serveMetadata))
+	s.servers[PodIdentity] = standin.Serve(http.HandlerFunc(s.servePodIdentity))
 	return s, nil
 }
 
-func (s *Server) listen(service Service, handler http.Handler) error {
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+func (s *Server) writeCA(certificate tls.Certificate) error {
+	f, err := os.CreateTemp("", "fakeaws-ca-*.pem")
 	if err != nil {
 		return err
 	}
-	scheme := "http://"
-	if s.authority != nil && (service == KMS || service == STS) {
-		scheme = "https://"
-		listener = tls.NewListener(listener, &tls.Config{
-			Certificates: []tls.Certificate{s.authority.certificate}, MinVersion: tls.VersionTLS12,
-		})
+	s.caPEM, s.caFile = standin.CertificatePEM(certificate), f.Name()
+	_, err = f.Write(s.caPEM)
+	err = errors.Join(err, f.Close())
+	if err != nil {
+		return errors.Join(err, os.Remove(s.caFile))
 	}
-	s.urls[service] = scheme + listener.Addr().String()
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: time.Minute,
-		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
-				s.connections[service].Add(1)
-			}
-			if state == http.StateClosed || state == http.StateHijacked {
-				s.closed[service].Add(1)
-			}
-		},
-	}
-	s.servers = append(s.servers, server)
-	go func() {
-		err := server.Serve(listener)
-		if !errors.Is(err, http.ErrServerClosed) {
-			panic(err)
-		}
-	}()
 	return nil
 }
 
 // Close stops every service and drops its connections, hanging ones included.
 func (s *Server) Close() {
 	for _, server := range s.servers {
-		_ = server.Close()
+		server.Close()
 	}
-	if s.authority != nil {
-		_ = os.Remove(s.authority.file)
+	if s.caFile != "" {
+		_ = os.Remove(s.caFile)
 	}
 }
 
 // SetKeepAlives says whether a connection may stay open between requests.
 func (s *Server) SetKeepAlives(on bool) {
 	for _, server := range s.servers {
-		server.SetKeepAlivesEnabled(on)
+		server.Config.SetKeepAlivesEnabled(on)
 	}
 }
 
 // URL returns a service's endpoint.
-func (s *Server) URL(service Service) string { return s.urls[service] }
+func (s *Server) URL(service Service) string { return s.servers[service].URL }
 
 // CAPEM returns the certificate to trust under Options.TLS, or else nil.
-func (s *Server) CAPEM() []byte {
-	if s.authority == nil {
-		return nil
-	}
-	return s.authority.pem
-}
+func (s *Server) CAPEM() []byte { return s.caPEM }
 
 // Env returns a whole environment, as KEY=VALUE, under which the SDK reaches
 // only this Server and reads no shared file. It names no region and no
@@ -186,15 +151,15 @@ func (s *Server) CAPEM() []byte {
 func (s *Server) Env() []string {
 	env := []string{
 		// The first catches any other service, which then gets an error.
-		"AWS_ENDPOINT_URL=" + s.urls[STS],
-		"AWS_ENDPOINT_URL_KMS=" + s.urls[KMS],
-		"AWS_ENDPOINT_URL_STS=" + s.urls[STS],
-		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + s.urls[Metadata],
+		"AWS_ENDPOINT_URL=" + s.URL(STS),
+		"AWS_ENDPOINT_URL_KMS=" + s.URL(KMS),
+		"AWS_ENDPOINT_URL_STS=" + s.URL(STS),
+		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + s.URL(Metadata),
 		"AWS_CONFIG_FILE=" + os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 	}
-	if s.authority != nil {
-		env = append(env, "AWS_CA_BUNDLE="+s.authority.file)
+	if s.caFile != "" {
+		env = append(env, "AWS_CA_BUNDLE="+s.caFile)
 	}
 	return env
 }
@@ -204,9 +169,7 @@ func (s *Server) SetLatency(d time.Duration) { s.SetLatencyIn(AnyRegion, d) }
 
 // SetLatencyIn gives the KMS replies of one region a delay of their own. Zero takes it away.
 func (s *Server) SetLatencyIn(region string, d time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.latencies[region] = d
+	s.mu.Do(func() { s.latencies[region] = d })
 }
 
 func (s *Server) latencyIn(region string) time.Duration {

@@ -53,7 +53,7 @@ func TestLatencyAndWrongPlaintext(t *testing.T) {
 		if bytes.Equal(out.Plaintext, input.Plaintext) != want {
 			t.Errorf("plaintext %q, want equal: %v", out.Plaintext, want)
 		}
-		fake.ClearFault(fakeaws.KMS, fakeaws.Region)
+		fake.ClearFaults()
 	}
 }
 

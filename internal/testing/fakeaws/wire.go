@@ -1,13 +1,12 @@
 package fakeaws
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"encoding/xml"
-	"io"
 	"net/http"
 	"strings"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // apiError is an error reply.
@@ -36,13 +35,6 @@ func (e *apiError) write(w http.ResponseWriter, service Service) {
 	}
 }
 
-func writeErrorPage(w http.ResponseWriter) {
-	w.Header().Del("X-Amzn-Requestid")
-	w.Header().Set("Content-Type", "text/html")
-	w.WriteHeader(http.StatusForbidden)
-	_, _ = io.WriteString(w, "<html><body><h1>403 Forbidden</h1><code>AccessDenied</code></body></html>")
-}
-
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {
 	if w.Header().Get("Content-Type") == "" {
 		w.Header().Set("Content-Type", "application/x-amz-json-1.1")
@@ -66,16 +58,8 @@ func credentialScope(r *http.Request) (accessKey, region string) {
 	return accessKey, region
 }
 
-func randomBytes(n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.Read(b)
-	return b
-}
-
-func randomHex(n int) string { return hex.EncodeToString(randomBytes(n)) }
-
 func newUUID() string {
-	h := randomHex(16)
+	h := standin.RandomHex(16)
 	return h[:8] + "-" + h[8:12] + "-" + h[12:16] + "-" + h[16:20] + "-" + h[20:]
 }
 

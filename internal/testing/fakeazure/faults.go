@@ -3,7 +3,10 @@ package fakeazure
 import (
 	"crypto/rand"
 	"io"
+	"maps"
 	"net/http"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Fault is an answer that a service gives to every request.
@@ -43,7 +46,7 @@ func ErrorPage() Fault {
 
 // Fail makes a service answer with fault.
 func (s *Server) Fail(service Service, fault Fault) (undo func()) {
-	return s.toggle(func(on bool) {
+	return s.mu.Toggle(func(on bool) {
 		s.faults[service] = Fault{}
 		if on {
 			s.faults[service] = fault
@@ -53,7 +56,7 @@ func (s *Server) Fail(service Service, fault Fault) (undo func()) {
 
 // Deny withdraws the permission for operations: wrapKey, unwrapKey or decrypt.
 func (s *Server) Deny(operations ...string) (undo func()) {
-	return s.toggle(func(on bool) {
+	return s.mu.Toggle(func(on bool) {
 		for _, operation := range operations {
 			s.denied[operation] = on
 		}
@@ -61,45 +64,22 @@ func (s *Server) Deny(operations ...string) (undo func()) {
 }
 
 // Requests counts all that a service has got, challenged ones included.
-func (s *Server) Requests(service Service) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.requests[service]
-}
-
-func (s *Server) toggle(set func(on bool)) (undo func()) {
-	s.locked(func() { set(true) })
-	return func() { s.locked(func() { set(false) }) }
-}
-
-func (s *Server) locked(do func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	do()
-}
+func (s *Server) Requests(service Service) int { return int(s.requests[service].Load()) }
 
 func (s *Server) withFaults(service Service, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var fault Fault
-		s.locked(func() {
-			s.requests[service]++
+		s.mu.Do(func() {
+			s.requests[service].Add(1)
 			fault = s.faults[service]
 		})
 		w.Header().Set("x-ms-request-id", rand.Text())
 		switch {
 		case fault.Hang:
-			// The server sees a client leave only once the body is read.
-			_, _ = io.Copy(io.Discard, r.Body)
-			select {
-			case <-r.Context().Done():
-			case <-s.closing:
-			}
-			panic(http.ErrAbortHandler)
+			standin.Hang(r)
 		case fault.Status != 0:
 			w.Header().Set("Content-Type", "application/json")
-			for name, values := range fault.Header {
-				w.Header()[name] = values
-			}
+			maps.Copy(w.Header(), fault.Header)
 			w.WriteHeader(fault.Status)
 			_, _ = io.WriteString(w, fault.Body)
 		default:

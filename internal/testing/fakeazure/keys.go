@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
+	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
 type key struct {
@@ -32,19 +34,17 @@ const (
 // SetDates sets those of a key's latest version.
 func (s *Server) SetDates(name string, dates Dates) (undo func()) {
 	var version string
-	s.locked(func() {
+	s.mu.Do(func() {
 		version = s.key(name).latest
 		s.key(name).dates[version] = dates
 	})
-	return func() { s.locked(func() { delete(s.key(name).dates, version) }) }
+	return func() { s.mu.Do(func() { delete(s.key(name).dates, version) }) }
 }
 
 // Rotate gives a key a new RSA-2048 version, creating the key if need be.
 func (s *Server) Rotate(name string) (version string) {
-	id := make([]byte, 16)
-	rand.Read(id)
-	version, private := hex.EncodeToString(id), s.newRSA()
-	s.locked(func() {
+	version, private := standin.RandomHex(16), standin.NewRSA()
+	s.mu.Do(func() {
 		if s.key(name) == nil {
 			s.keys[strings.ToLower(name)] = &key{
 				name: name, versions: map[string]*rsa.PrivateKey{}, dates: map[string]Dates{},
@@ -58,25 +58,25 @@ func (s *Server) Rotate(name string) (version string) {
 
 // Disable disables every version of a key.
 func (s *Server) Disable(name string) (undo func()) {
-	return s.toggle(func(on bool) { s.key(name).disabled = on })
+	return s.mu.Toggle(func(on bool) { s.key(name).disabled = on })
 }
 
 // Delete deletes a key softly.
 func (s *Server) Delete(name string) (undo func()) {
-	return s.toggle(func(on bool) { s.key(name).deleted = on })
+	return s.mu.Toggle(func(on bool) { s.key(name).deleted = on })
 }
 
 // Legacy returns what Azure/kubernetes-kms stores for plaintext under a version
 // of a key at VaultHost, through KMS v1 or v2.
 func (s *Server) Legacy(name, version string, v1 bool, plaintext []byte) backends.Stored {
 	var public *rsa.PublicKey
-	s.locked(func() { public = &s.key(name).versions[version].PublicKey })
+	s.mu.Do(func() { public = &s.key(name).versions[version].PublicKey })
 	algorithm := oaep
 	if v1 {
 		algorithm = pkcs1
 	}
 	ciphertext, err := encrypt(public, algorithm, plaintext)
-	s.must(err)
+	testbed.Must(s.t, err)
 	stored := backends.Stored{V1: v1, Ciphertext: base64.RawURLEncoding.AppendEncode(nil, ciphertext)}
 	if !v1 {
 		sum := sha256.Sum256([]byte("https://" + VaultHost + "/keys/" + name + "/" + version))

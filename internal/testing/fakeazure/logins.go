@@ -2,12 +2,16 @@ package fakeazure
 
 import (
 	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 type grant struct {
@@ -21,29 +25,34 @@ func (s *Server) NewSecretFile() string { return s.register(s.secrets) }
 // NewTokenFile does the same for a federated token.
 func (s *Server) NewTokenFile() string { return s.register(s.assertions) }
 
+// NewCertificateFiles registers a certificate for the application, and returns
+// the paths of it and its key.
+func (s *Server) NewCertificateFiles() (certFile, keyFile string) {
+	private := standin.NewRSA()
+	s.mu.Do(func() { s.signers = append(s.signers, &private.PublicKey) })
+	key := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(private)})
+	return s.writeFile(standin.CertificatePEM(standin.SelfSign(private))), s.writeFile(key)
+}
+
 func (s *Server) register(accepted map[string]bool) string {
 	value := rand.Text() + "~&=+"
-	s.locked(func() { accepted[value] = true })
+	s.mu.Do(func() { accepted[value] = true })
 	return s.writeFile([]byte(value + "\n"))
 }
 
 // RevokeCredentials forgets every secret, federated token and certificate.
 func (s *Server) RevokeCredentials() {
-	s.locked(func() { clear(s.secrets); clear(s.assertions); s.certificates = nil })
+	s.mu.Do(func() { clear(s.secrets); clear(s.assertions); s.signers = nil })
 }
 
 // RevokeTokens makes the vault reject every access token issued so far.
-func (s *Server) RevokeTokens() { s.locked(func() { clear(s.tokens) }) }
+func (s *Server) RevokeTokens() { s.mu.Do(func() { clear(s.tokens) }) }
 
 // SetTokenLife sets how long new access tokens last; at first an hour.
-func (s *Server) SetTokenLife(life time.Duration) { s.locked(func() { s.tokenLife = life }) }
+func (s *Server) SetTokenLife(life time.Duration) { s.mu.Do(func() { s.tokenLife = life }) }
 
 // Logins counts the access tokens issued.
-func (s *Server) Logins() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.logins
-}
+func (s *Server) Logins() int { return int(s.logins.Load()) }
 
 func (s *Server) entra() http.Handler {
 	mux := http.NewServeMux()
@@ -87,8 +96,8 @@ func (s *Server) checkCredential(r *http.Request) int {
 	case secret != "":
 		return 7000215
 	}
-	for _, certificate := range s.certificates {
-		_, err := jwt.Parse(assertion, func(*jwt.Token) (any, error) { return certificate.PublicKey, nil },
+	for _, signer := range s.signers {
+		_, err := jwt.Parse(assertion, func(*jwt.Token) (any, error) { return signer, nil },
 			jwt.WithValidMethods([]string{"RS256", "PS256"}), jwt.WithAudience(s.URL(Entra)+r.URL.Path),
 			jwt.WithSubject(ClientID), jwt.WithExpirationRequired())
 		if err == nil {
@@ -117,9 +126,9 @@ func (s *Server) metadata() http.Handler {
 }
 
 func (s *Server) issue(w http.ResponseWriter, audience string) {
+	s.logins.Add(1)
 	token, life := rand.Text(), time.Duration(0)
-	s.locked(func() {
-		s.logins++
+	s.mu.Do(func() {
 		life = s.tokenLife
 		s.tokens[token] = grant{audience, time.Now().Add(life)}
 	})

@@ -11,22 +11,16 @@ package fakeazure
 
 import (
 	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
+	"crypto/rsa"
 	"encoding/json"
-	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends/azurekv"
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
+	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
 // The names that the stand-in answers to.
@@ -53,21 +47,19 @@ type Server struct {
 	// CAFile holds the certificate of Vault and Entra.
 	CAFile string
 
-	t       testing.TB
-	servers [serviceCount]*httptest.Server
-	closing chan struct{}
+	t        testing.TB
+	servers  [serviceCount]*standin.Server
+	requests [serviceCount]atomic.Int64
+	logins   atomic.Int64
 
-	mu          sync.Mutex
-	faults      [serviceCount]Fault
-	connections atomic.Int32
-	requests    [serviceCount]int
-	keys        map[string]*key
-	denied      map[string]bool
-	// secrets, assertions and certificates are what the application may log in with.
+	mu     standin.Mutex
+	faults [serviceCount]Fault
+	keys   map[string]*key
+	denied map[string]bool
+	// secrets, assertions and the keys of certificates are what the application may log in with.
 	secrets, assertions map[string]bool
-	certificates        []*x509.Certificate
+	signers             []*rsa.PublicKey
 	tokens              map[string]grant
-	logins              int
 	tokenLife           time.Duration
 }
 
@@ -75,34 +67,23 @@ type Server struct {
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s := &Server{
-		t: t, closing: make(chan struct{}), tokenLife: time.Hour,
+		t: t, tokenLife: time.Hour,
 		keys: map[string]*key{}, denied: map[string]bool{},
 		secrets: map[string]bool{}, assertions: map[string]bool{}, tokens: map[string]grant{},
 	}
-	certificate := s.serverCertificate()
-	for service, handler := range map[Service]http.Handler{Vault: s.vault(), Entra: s.entra(), Metadata: s.metadata()} {
-		server := httptest.NewUnstartedServer(s.withFaults(service, handler))
-		server.Config.ErrorLog = log.New(io.Discard, "", 0)
-		server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew && service == Vault {
-				s.connections.Add(1)
-			}
-		}
-		s.servers[service] = server
-		if service == Metadata {
-			server.Start()
-		} else {
-			server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
-			server.StartTLS()
-		}
+	certificate := standin.NewCertificate(VaultHost, HSMHost)
+	s.CAFile = s.writeFile(standin.CertificatePEM(certificate))
+	s.servers[Vault] = standin.Serve(s.withFaults(Vault, http.HandlerFunc(s.serveVault)), certificate)
+	s.servers[Entra] = standin.Serve(s.withFaults(Entra, s.entra()), certificate)
+	s.servers[Metadata] = standin.Serve(s.withFaults(Metadata, s.metadata()))
+	for _, server := range s.servers {
 		t.Cleanup(server.Close)
 	}
-	t.Cleanup(func() { close(s.closing) })
 	return s
 }
 
 // Connections counts the connections so far to the vault. Those of a login end with it.
-func (s *Server) Connections() int { return int(s.connections.Load()) }
+func (s *Server) Connections() int { return int(s.servers[Vault].Accepted.Load()) }
 
 // URL returns a service's address.
 func (s *Server) URL(service Service) string { return s.servers[service].URL }
@@ -118,18 +99,7 @@ func (s *Server) Config(name string) azurekv.Config {
 	}
 }
 
-func (s *Server) must(err error) {
-	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
-}
-
-func (s *Server) writeFile(data []byte) string {
-	path := filepath.Join(s.t.TempDir(), rand.Text())
-	s.must(os.WriteFile(path, data, 0o600))
-	return path
-}
+func (s *Server) writeFile(data []byte) string { return testbed.WriteFile(s.t, rand.Text(), data) }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")

@@ -33,26 +33,26 @@ func badParameter(message string) *vaultError {
 	return &vaultError{http.StatusBadRequest, "BadParameter", "", message}
 }
 
-// vault serves POST /keys/NAME[/VERSION]/OPERATION.
-func (s *Server) vault() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, domain, _ := strings.Cut(r.Host, ".")
-		if !s.accepts(r, "https://"+domain) {
-			w.Header().Set("WWW-Authenticate",
-				fmt.Sprintf(`Bearer authorization="%s/%s", resource="https://%s"`, s.URL(Entra), TenantID, domain))
-			refusal := &vaultError{
-				http.StatusUnauthorized, "Unauthorized", "", "AKV10000: the request lacks a valid token.",
-			}
-			refusal.write(w)
-			return
-		}
-		reply, refusal := s.operate(r)
-		if refusal != nil {
-			refusal.write(w)
-		} else {
-			writeJSON(w, http.StatusOK, reply)
-		}
-	})
+func forbidden(inner, message string) *vaultError {
+	return &vaultError{http.StatusForbidden, "Forbidden", inner, message}
+}
+
+// serveVault serves POST /keys/NAME[/VERSION]/OPERATION.
+func (s *Server) serveVault(w http.ResponseWriter, r *http.Request) {
+	_, domain, _ := strings.Cut(r.Host, ".")
+	if !s.accepts(r, "https://"+domain) {
+		w.Header().Set("WWW-Authenticate",
+			fmt.Sprintf(`Bearer authorization="%s/%s", resource="https://%s"`, s.URL(Entra), TenantID, domain))
+		refusal := vaultError{http.StatusUnauthorized, "Unauthorized", "", "AKV10000: the request lacks a valid token."}
+		refusal.write(w)
+		return
+	}
+	reply, refusal := s.operate(r)
+	if refusal != nil {
+		refusal.write(w)
+		return
+	}
+	writeJSON(w, http.StatusOK, reply)
 }
 
 func (s *Server) accepts(r *http.Request, audience string) bool {
@@ -108,36 +108,20 @@ func (s *Server) find(name, version, operation string) (*rsa.PrivateKey, string,
 	k := s.key(name)
 	switch {
 	case operation == "" || s.denied[operation]:
-		return nil, "", &vaultError{
-			http.StatusForbidden, "Forbidden", "ForbiddenByRbac", "The caller is not authorized.",
-		}
+		return nil, "", forbidden("ForbiddenByRbac", "The caller is not authorized.")
 	case k == nil || k.deleted || k.versions[cmp.Or(version, k.latest)] == nil:
 		return nil, "", &vaultError{http.StatusNotFound, "KeyNotFound", "", "No such key."}
-	case k.disabled:
-		return nil, "", &vaultError{
-			http.StatusForbidden, "Forbidden", "KeyDisabled",
-			"Operation " + operation + " is not allowed on a disabled key.",
-		}
 	}
 	version = cmp.Or(version, k.latest)
-	if refusal := k.dates[version].refusal(); refusal != nil && operation == "wrapKey" {
-		return nil, "", refusal
+	notAllowed := "Operation " + operation + " is not allowed "
+	// The refusals for dates have no inner code, since Azure documents none.
+	switch {
+	case k.disabled:
+		return nil, "", forbidden("KeyDisabled", notAllowed+"on a disabled key.")
+	case operation == "wrapKey" && k.dates[version] == Expired:
+		return nil, "", forbidden("", notAllowed+"on an expired key.")
+	case operation == "wrapKey" && k.dates[version] == NotYetValid:
+		return nil, "", forbidden("", notAllowed+"because the 'not before' constraint on this key is not met.")
 	}
 	return k.versions[version], k.name + "/" + version, nil
-}
-
-// refusal has no inner code, since Azure documents none for these.
-func (d Dates) refusal() *vaultError {
-	const prefix = "Operation wrapKey is not allowed "
-	switch d {
-	case Expired:
-		return &vaultError{http.StatusForbidden, "Forbidden", "", prefix + "on an expired key."}
-	case NotYetValid:
-		return &vaultError{
-			http.StatusForbidden, "Forbidden", "",
-			prefix + "because the 'not before' constraint on this key is not met.",
-		}
-	default:
-		return nil
-	}
 }

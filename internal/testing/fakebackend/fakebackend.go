@@ -5,15 +5,15 @@ package fakebackend
 import (
 	"bytes"
 	"context"
-	"crypto/aes"
 	"crypto/cipher"
-	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 
 	"github.com/kmsgateway/kms-gateway/backends"
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Key is key material that several Backends, as on several nodes, can share.
@@ -32,18 +32,14 @@ func NewKey(name string) *Key {
 
 // Rotate adds a version. Older ones keep opening.
 func (k *Key) Rotate() {
-	secret := make([]byte, 32)
-	rand.Read(secret)
-	block, _ := aes.NewCipher(secret) // The size is right.
-	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.versions = append(k.versions, aead)
+	k.versions = append(k.versions, standin.NewAEAD())
 }
 
 // Recreate replaces the material while the key's name and version stay.
 func (k *Key) Recreate() {
-	fresh := NewKey(k.name).versions[0]
+	fresh := standin.NewAEAD()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for i := range k.versions {
@@ -54,7 +50,7 @@ func (k *Key) Recreate() {
 func (k *Key) snapshot() []cipher.AEAD {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return append([]cipher.AEAD{}, k.versions...)
+	return slices.Clone(k.versions)
 }
 
 // Backend reaches a Key. Its fields are set before use.

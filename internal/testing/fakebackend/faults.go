@@ -3,12 +3,11 @@ package fakebackend
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/kmsgateway/kms-gateway/backends"
 	"github.com/kmsgateway/kms-gateway/internal/pause"
+	"github.com/kmsgateway/kms-gateway/internal/testing/share"
 )
 
 // Fault runs before each call, whose operation is "wrap", "unwrap" or
@@ -59,14 +58,10 @@ func Slow(delay time.Duration, fault Fault) Fault {
 }
 
 // Share has a random share of calls meet fault.
-func Share(share float64, seed uint64, fault Fault) Fault {
-	var mu sync.Mutex
-	dice := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // It must repeat.
+func Share(part float64, seed uint64, fault Fault) Fault {
+	calls := share.Of(part, seed)
 	return func(ctx context.Context, operation string) error {
-		mu.Lock()
-		hit := dice.Float64() < share
-		mu.Unlock()
-		if !hit {
+		if !calls.Picks() {
 			return nil
 		}
 		return fault(ctx, operation)

@@ -2,11 +2,10 @@ package fakegcp
 
 import (
 	"crypto/rand"
-	"crypto/rsa"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Audience names the provider of the workload identity pool.
@@ -14,18 +13,17 @@ const Audience = "//iam.googleapis.com/projects/123/locations/global/workloadIde
 
 // ServiceAccountKey returns a key file for an account, and voids its earlier one.
 func (s *Server) ServiceAccountKey(account string) []byte {
-	private := must(rsa.GenerateKey(rand.Reader, 2048))
-	s.locked(func() { s.signers[account] = &private.PublicKey })
-	text := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))})
+	private := standin.NewRSA()
+	s.mu.Do(func() { s.signers[account] = &private.PublicKey })
 	return fmt.Appendf(nil,
 		`{"type":"service_account","client_email":%s,"private_key_id":"1","private_key":%s,"token_uri":%s}`,
-		quote(account), quote(string(text)), quote(s.URL()+"/token"))
+		quote(account), quote(string(standin.KeyPEM(private))), quote(s.URL()+"/token"))
 }
 
 // SubjectToken returns another issuer's token, which STS accepts as principal.
 func (s *Server) SubjectToken(principal string) string {
 	token := "subject." + rand.Text()
-	s.locked(func() { s.subjects[token] = principal })
+	s.mu.Do(func() { s.subjects[token] = principal })
 	return token
 }
 
@@ -49,15 +47,14 @@ func (s *Server) Deny(principal string) (undo func()) { return s.mark(s.denied, 
 func (s *Server) Disable(principal string) (undo func()) { return s.mark(s.disabled, principal) }
 
 func (s *Server) mark(set map[string]bool, principal string) (undo func()) {
-	s.locked(func() { set[principal] = true })
-	return func() { s.locked(func() { delete(set, principal) }) }
+	return s.mu.Toggle(func(on bool) { set[principal] = on })
 }
 
 // RevokeTokens voids every access token that has been issued.
-func (s *Server) RevokeTokens() { s.locked(func() { clear(s.tokens) }) }
+func (s *Server) RevokeTokens() { s.mu.Do(func() { clear(s.tokens) }) }
 
 // SetTokenTTL sets the life of new access tokens, which is an hour at first.
-func (s *Server) SetTokenTTL(ttl time.Duration) { s.locked(func() { s.ttl = ttl }) }
+func (s *Server) SetTokenTTL(ttl time.Duration) { s.mu.Do(func() { s.ttl = ttl }) }
 
 // SetClockOffset moves the clock by which signed assertions are judged.
-func (s *Server) SetClockOffset(offset time.Duration) { s.locked(func() { s.clockOffset = offset }) }
+func (s *Server) SetClockOffset(offset time.Duration) { s.mu.Do(func() { s.clockOffset = offset }) }

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/codes"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Fault is what a service does in place of its work. The zero value is none.
@@ -74,7 +76,7 @@ func Raw(status int, body string) Fault { return Fault{reply: reply{status, body
 
 // SetFault sets a service's fault and returns its undoing.
 func (s *Server) SetFault(service Service, fault Fault) (undo func()) {
-	s.locked(func() { s.faults[service] = fault })
+	s.mu.Do(func() { s.faults[service] = fault })
 	return func() { s.SetFault(service, Fault{}) }
 }
 
@@ -115,11 +117,4 @@ func oauthError(name, description string) reply {
 	}
 }
 
-func quote(s string) []byte { return must(json.Marshal(s)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func quote(s string) []byte { return standin.Must(json.Marshal(s)) }

@@ -1,12 +1,12 @@
 package fakegcp
 
 import (
-	"crypto/aes"
 	"crypto/cipher"
-	"crypto/rand"
 	"fmt"
 
 	"cloud.google.com/go/kms/apiv1/kmspb"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // The states that tests give to a key version.
@@ -32,7 +32,7 @@ type version struct {
 
 // CreateKey makes a key with one version, and returns its resource name.
 func (s *Server) CreateKey() (name string) {
-	s.locked(func() {
+	s.mu.Do(func() {
 		name = fmt.Sprintf("projects/project/locations/global/keyRings/ring/cryptoKeys/key-%d", len(s.keys)+1)
 		s.keys[name] = &key{name: name}
 	})
@@ -42,28 +42,27 @@ func (s *Server) CreateKey() (name string) {
 
 // Rotate gives a key a new primary version.
 func (s *Server) Rotate(name string) {
-	secret := make([]byte, 32+8)
-	rand.Read(secret)
-	secret[32] = 0x0A // As in a real ciphertext.
-	s.locked(func() {
+	id := standin.RandomBytes(8)
+	id[0] = 0x0A // As in a real ciphertext.
+	s.mu.Do(func() {
 		k := s.keys[name]
 		k.versions = append(k.versions, &version{
 			name: fmt.Sprintf("%s/cryptoKeyVersions/%d", k.name, len(k.versions)+1), state: Enabled,
-			id:   secret[32:],
-			aead: must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(secret[:32])))),
+			id:   id,
+			aead: standin.NewAEAD(),
 		})
 	})
 }
 
 // SetState changes the state of a key's version, counted from 1.
 func (s *Server) SetState(name string, number int, state kmspb.CryptoKeyVersion_CryptoKeyVersionState) {
-	s.locked(func() { s.keys[name].versions[number-1].state = state })
+	s.mu.Do(func() { s.keys[name].versions[number-1].state = state })
 }
 
 // Encrypt returns what a plain Encrypt call would, as k8s-cloudkms-plugin makes
 // one: the ciphertext, and the name of the version.
 func (s *Server) Encrypt(name string, plaintext []byte) (ciphertext []byte, versionName string) {
-	s.locked(func() {
+	s.mu.Do(func() {
 		v := s.keys[name].primary()
 		ciphertext, versionName = v.seal(plaintext, nil), v.name
 	})

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // route turns a method's google.api.http rule into a pattern that captures the
@@ -135,5 +137,5 @@ func (v *version) notEnabled() reply {
 }
 
 func success(message proto.Message) reply {
-	return reply{http.StatusOK, string(must(protojson.Marshal(message)))}
+	return reply{http.StatusOK, string(standin.Must(protojson.Marshal(message)))}
 }

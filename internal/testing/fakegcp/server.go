@@ -19,10 +19,10 @@ import (
 	"crypto/rsa"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"sync"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // NodeAccount is the service account of the metadata server.
@@ -46,11 +46,9 @@ const (
 
 // Server is a running stand-in.
 type Server struct {
-	http   *httptest.Server
-	closed chan struct{}
-	stop   sync.Once
+	http *standin.Server
 
-	mu   sync.Mutex
+	mu   standin.Mutex
 	keys map[string]*key
 	// tokens is indexed by access token, signers by account; subjects maps
 	// another issuer's token to its principal.
@@ -78,7 +76,6 @@ type reply struct {
 // New starts a Server on a free loopback port.
 func New() *Server {
 	s := &Server{
-		closed:   make(chan struct{}),
 		keys:     map[string]*key{},
 		tokens:   map[string]grant{},
 		signers:  map[string]*rsa.PublicKey{},
@@ -93,15 +90,12 @@ func New() *Server {
 	mux.Handle("POST /v1/token", s.serve(STS, s.tradeSubjectToken))
 	mux.Handle("POST /v1/projects/-/serviceAccounts/{call}", s.serve(Impersonation, s.impersonate))
 	mux.Handle("GET /computeMetadata/v1/instance/service-accounts/default/{item}", s.serve(Metadata, s.metadata))
-	s.http = httptest.NewServer(mux)
+	s.http = standin.Serve(mux)
 	return s
 }
 
 // Close stops the Server and drops its connections, hanging ones included.
-func (s *Server) Close() {
-	s.stop.Do(func() { close(s.closed) })
-	s.http.Close()
-}
+func (s *Server) Close() { s.http.Close() }
 
 // URL is the endpoint of every service.
 func (s *Server) URL() string { return s.http.URL }
@@ -128,12 +122,6 @@ func (s *Server) LastHeader(service Service) http.Header {
 	return s.headers[service].Clone()
 }
 
-func (s *Server) locked(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
-}
-
 func (s *Server) serve(service Service, handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
@@ -142,7 +130,7 @@ func (s *Server) serve(service Service, handle handler) http.HandlerFunc {
 		}
 		var fault Fault
 		var answer reply
-		s.locked(func() {
+		s.mu.Do(func() {
 			s.calls[service]++
 			s.headers[service], fault = r.Header.Clone(), s.faults[service]
 			answer = fault.reply
@@ -150,20 +138,15 @@ func (s *Server) serve(service Service, handle handler) http.HandlerFunc {
 				answer = handle(r, body)
 			}
 		})
-		if fault.hang {
-			select {
-			case <-r.Context().Done():
-			case <-s.closed:
-			}
-			panic(http.ErrAbortHandler)
-		}
-		w.Header().Set("Content-Type", "application/json")
-		if fault.byProxy {
-			w.Header().Set("Content-Type", "text/html")
-		} else if service == Metadata {
+		contentType := "application/json"
+		switch {
+		case fault.hang:
+			standin.Hang(r)
+		case fault.byProxy:
+			contentType = "text/html"
+		case service == Metadata:
 			w.Header().Set("Metadata-Flavor", "Google")
 		}
-		w.WriteHeader(answer.status)
-		_, _ = io.WriteString(w, answer.body)
+		standin.Write(w, answer.status, contentType, answer.body)
 	}
 }

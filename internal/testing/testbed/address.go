@@ -2,8 +2,6 @@ package testbed
 
 import (
 	"net"
-	"os"
-	"path/filepath"
 	"testing"
 )
 
@@ -30,22 +28,4 @@ func Accepts(network, address string) error {
 		return err
 	}
 	return conn.Close()
-}
-
-// SocketPath returns a path in a new folder, short enough for a Unix socket,
-// which one under t.TempDir may not be.
-func SocketPath(t testing.TB) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "kms")
-	Must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return filepath.Join(dir, "kms.sock")
-}
-
-// WriteFile writes a private file into a new folder and returns its path.
-func WriteFile(t testing.TB, name string, data []byte) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	Must(t, os.WriteFile(path, data, 0o600))
-	return path
 }

@@ -3,6 +3,7 @@
 package testbed
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -15,9 +16,10 @@ import (
 )
 
 const (
-	module     = "github.com/kmsgateway/kms-gateway"
-	binDirEnv  = "TESTBED_BIN"
-	rootDirEnv = "TESTBED_ROOT"
+	module       = "github.com/kmsgateway/kms-gateway"
+	binDirEnv    = "TESTBED_BIN"
+	rootDirEnv   = "TESTBED_ROOT"
+	procVariable = "HOST_PROC"
 )
 
 // Main is the body of a TestMain. It builds the gateway and any further
@@ -26,10 +28,6 @@ func Main(m *testing.M, programs ...string) {
 	dir, err := os.MkdirTemp("", "testbed")
 	if err == nil {
 		err = build(dir, append(programs, "kms-gateway"))
-	}
-	if err == nil {
-		// No tool is to find another test's API server, or the machine's own.
-		err = os.Setenv(procVariable, dir)
 	}
 	code := 1
 	if err == nil {
@@ -40,8 +38,6 @@ func Main(m *testing.M, programs ...string) {
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
 }
-
-const procVariable = "HOST_PROC"
 
 func build(dir string, programs []string) error {
 	args := []string{"build", "-buildvcs=false", "-o", dir}
@@ -59,10 +55,12 @@ func build(dir string, programs []string) error {
 	if err != nil {
 		return fmt.Errorf("find the module's folder: %w", err)
 	}
-	if err := os.Setenv(rootDirEnv, strings.TrimSpace(string(root))); err != nil {
-		return err
-	}
-	return os.Setenv(binDirEnv, dir)
+	return errors.Join(
+		os.Setenv(rootDirEnv, strings.TrimSpace(string(root))),
+		os.Setenv(binDirEnv, dir),
+		// No tool is to find another test's API server, or the machine's own.
+		os.Setenv(procVariable, dir),
+	)
 }
 
 // Binary returns the path of a program that Main built.

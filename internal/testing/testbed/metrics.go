@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,15 +44,9 @@ func ParseMetrics(t testing.TB, body string) Metrics {
 func (m Metrics) Sum(name string, labels ...string) float64 {
 	var sum float64
 	for _, series := range m[name].GetMetric() {
-		matched := 0
-		for _, have := range Labels(series) {
-			for _, want := range labels {
-				if have == want {
-					matched++
-				}
-			}
-		}
-		if matched == len(labels) {
+		have := Labels(series)
+		missing := func(label string) bool { return !slices.Contains(have, label) }
+		if !slices.ContainsFunc(labels, missing) {
 			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue() +
 				float64(series.GetHistogram().GetSampleCount())
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -94,13 +95,10 @@ func (n *Node) Config(k Keyring) []byte {
 // file, the error is its log line.
 func (n *Node) Reload(config []byte) error {
 	n.t.Helper()
-	verdicts := func() (lines []LogLine) {
-		for _, line := range n.Logs() {
-			if line.Msg == "reloaded" || line.Msg == "reload refused; the old configuration goes on" {
-				lines = append(lines, line)
-			}
-		}
-		return lines
+	verdicts := func() []LogLine {
+		return slices.DeleteFunc(n.Logs(), func(line LogLine) bool {
+			return line.Msg != "reloaded" && line.Msg != "reload refused; the old configuration goes on"
+		})
 	}
 	before := len(verdicts())
 	Must(n.t, os.WriteFile(n.file, config, 0o600))

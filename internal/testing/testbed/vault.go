@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // Vault is a real Vault server, with Transit at "transit".
@@ -18,7 +20,6 @@ type Vault struct {
 	// URL serves plain HTTP. TLSURL serves HTTPS under the CA in CAFile.
 	URL, TLSURL, CAFile string
 
-	t               testing.TB
 	client          *http.Client
 	root, unsealKey string
 }
@@ -78,8 +79,8 @@ func launchVault(t testing.TB, address, settings string) *Vault {
 	return &Vault{
 		Process: Start(t, program, []string{"server", "-config", config},
 			[]string{"DBUS_SESSION_BUS_ADDRESS=/dev/null"}),
-		URL: "http://" + address,
-		t:   t, client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience},
+		URL:    "http://" + address,
+		client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience},
 	}
 }
 
@@ -175,10 +176,7 @@ func (v *Vault) Write(path string, params VaultParams) VaultReply {
 
 // Call sends a request to a path below /v1/ as root.
 func (v *Vault) Call(method, path string, params VaultParams) (reply VaultReply, err error) {
-	body, err := json.Marshal(params)
-	if err != nil {
-		return reply, err
-	}
+	body := standin.Must(json.Marshal(params))
 	request, err := http.NewRequest(method, v.URL+"/v1/"+path, bytes.NewReader(body))
 	if err != nil {
 		return reply, err

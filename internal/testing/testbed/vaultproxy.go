@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/kmsgateway/kms-gateway/internal/pause"
 	"github.com/kmsgateway/kms-gateway/internal/testing/share"
+	"github.com/kmsgateway/kms-gateway/internal/testing/standin"
 )
 
 // VaultFault is what a VaultProxy does with a request.
@@ -85,19 +85,12 @@ func (v *Vault) Proxy(t testing.TB) *VaultProxy {
 		case VaultThrottle:
 			http.Error(w, `{"errors":["rate limit quota exceeded"]}`, http.StatusTooManyRequests)
 		case VaultDeny:
-			w.Header().Set("Content-Type", "application/json")
-			w.WriteHeader(http.StatusForbidden)
-			_, _ = io.WriteString(w, `{"errors":["1 error occurred:\n\t* permission denied\n\n"]}`)
+			standin.Write(w, http.StatusForbidden, "application/json",
+				`{"errors":["1 error occurred:\n\t* permission denied\n\n"]}`)
 		case VaultErrorPage:
-			w.Header().Set("Content-Type", "text/html")
-			w.WriteHeader(http.StatusForbidden)
-			_, _ = io.WriteString(w, "<html><h1>403 Forbidden</h1>permission denied</html>")
+			standin.Write(w, http.StatusForbidden, "text/html", "<html><h1>403 Forbidden</h1>permission denied</html>")
 		case VaultReset:
-			conn, _, err := http.NewResponseController(w).Hijack()
-			if err == nil {
-				_ = conn.(*net.TCPConn).SetLinger(0)
-				_ = conn.Close()
-			}
+			standin.Reset(w)
 		case VaultMalformed:
 			_, _ = io.WriteString(w, `{"data":{"plaintext":<broken`)
 		case VaultWrongPlaintext:
