@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/kmsgateway/kms-gateway/internal/pause"
 )
 
 // maxBacklog bounds the bytes that wait for a slow reader of the log.
@@ -15,7 +17,7 @@ const maxBacklog = 1 << 20
 // up a call. Lines beyond its backlog are dropped, and the log says how many.
 type LogWriter struct {
 	out  io.Writer
-	wake chan struct{}
+	wake pause.Signal
 	done chan struct{}
 
 	mu      sync.Mutex
@@ -26,7 +28,7 @@ type LogWriter struct {
 
 // NewLogWriter starts writing to out.
 func NewLogWriter(out io.Writer) *LogWriter {
-	w := &LogWriter{out: out, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	w := &LogWriter{out: out, wake: pause.NewSignal(), done: make(chan struct{})}
 	go w.run()
 	return w
 }
@@ -41,7 +43,7 @@ func (w *LogWriter) Write(line []byte) (int, error) {
 		w.dropped++
 	default:
 		w.backlog.Write(line)
-		w.signal()
+		w.wake.Raise()
 	}
 	return len(line), nil
 }
@@ -53,18 +55,11 @@ func (w *LogWriter) Close(last []byte) {
 	w.noteDropped()
 	w.backlog.Write(last)
 	w.closing = true
-	w.signal()
+	w.wake.Raise()
 	w.mu.Unlock()
 	select {
 	case <-w.done:
 	case <-time.After(time.Second):
-	}
-}
-
-func (w *LogWriter) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
 	}
 }
 

@@ -66,15 +66,11 @@ func (b *bench) check() error {
 		return fmt.Errorf("give positive --rounds and --round, no negative --latency, "+
 			"and at least %d --calls and %d --headers", 2*memorySteps, memorySteps)
 	}
-	_, err := exec.LookPath(b.Gateway)
-	if err != nil {
+	if _, err := exec.LookPath(b.Gateway); err != nil {
 		return fmt.Errorf("--gateway must name a kms-gateway binary: %w", err)
 	}
-	if b.Peer != "" {
-		_, err := exec.LookPath(b.Peer)
-		if err != nil {
-			return fmt.Errorf("--peer must name an aws-encryption-provider binary: %w", err)
-		}
+	if _, err := exec.LookPath(b.Peer); err != nil && b.Peer != "" {
+		return fmt.Errorf("--peer must name an aws-encryption-provider binary: %w", err)
 	}
 	return nil
 }

@@ -24,18 +24,21 @@ const (
 	knownKEKs                      = 3000
 )
 
-// sharing starts rigs of these kinds on one stand-in, and gives each values that need KMS to open.
-func (b *bench) sharing(
-	ctx context.Context, kinds []rig.Kind, count int, run func([]*rig.Rig, [][]value) error,
-) error {
-	first, err := rig.New(b.Setup, kinds[0])
+// sharing starts the sharers, of one kind, and last their neighbour, on one stand-in.
+// It gives each values that need KMS to open.
+func (b *bench) sharing(ctx context.Context, kind rig.Kind, count int, run func([]*rig.Rig, [][]value) error) error {
+	neighbour := rig.Peer
+	if b.Peer == "" {
+		neighbour = rig.Direct
+	}
+	first, err := rig.New(b.Setup, kind)
 	if err != nil {
 		return err
 	}
 	defer first.Close()
 	rigs := []*rig.Rig{first}
-	for _, kind := range kinds[1:] {
-		r, err := first.Beside(kind)
+	for _, other := range append(slices.Repeat([]rig.Kind{kind}, sharers-1), neighbour) {
+		r, err := first.Beside(other)
 		if err != nil {
 			return err
 		}
@@ -50,13 +53,6 @@ func (b *bench) sharing(
 		}
 	}
 	return run(rigs, values)
-}
-
-func (b *bench) neighbour() rig.Kind {
-	if b.Peer == "" {
-		return rig.Direct
-	}
-	return rig.Peer
 }
 
 // offerReads opens one value after another at a fixed rate, whatever becomes of them.
@@ -109,12 +105,11 @@ func (b *bench) overload(ctx context.Context, quota int) (map[rig.Kind]usage, er
 	all := map[rig.Kind]usage{}
 	for _, kind := range b.plugins() {
 		fmt.Fprintf(b.progress, "%s: %s\n", b.scenario, kind)
-		kinds := append(slices.Repeat([]rig.Kind{kind}, sharers), b.neighbour())
 		measure := func(rigs []*rig.Rig, values [][]value) error {
 			all[kind] = b.share(ctx, rigs, values, quota)
 			return nil
 		}
-		if err := b.sharing(ctx, kinds, offeredEach*int(quotaTime.Seconds()), measure); err != nil {
+		if err := b.sharing(ctx, kind, offeredEach*int(quotaTime.Seconds()), measure); err != nil {
 			return nil, err
 		}
 	}
@@ -148,8 +143,7 @@ func (b *bench) share(ctx context.Context, rigs []*rig.Rig, values [][]value, qu
 
 // quotaRestart restarts idle gateways that know many KEKs, beside a neighbour who uses most of the quota.
 func (b *bench) quotaRestart(ctx context.Context) error {
-	kinds := append(slices.Repeat([]rig.Kind{rig.Envelope}, sharers), b.neighbour())
-	return b.sharing(ctx, kinds, knownKEKs, func(rigs []*rig.Rig, values [][]value) error {
+	return b.sharing(ctx, rig.Envelope, knownKEKs, func(rigs []*rig.Rig, values [][]value) error {
 		gateways := rigs[:sharers]
 		for i, r := range gateways {
 			result, _ := b.read(ctx, r, values[i])

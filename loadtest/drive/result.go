@@ -67,11 +67,11 @@ func Summarize(elapsed time.Duration, tallies ...Tally) Result {
 // other figure is the median, so that one disturbed round does not show.
 func Combine(rounds []Result) Result {
 	c := Result{
-		PerSecond: Median(rounds, func(r Result) float64 { return r.PerSecond }),
-		P50:       Median(rounds, func(r Result) time.Duration { return r.P50 }),
-		P90:       Median(rounds, func(r Result) time.Duration { return r.P90 }),
-		P99:       Median(rounds, func(r Result) time.Duration { return r.P99 }),
-		P999:      Median(rounds, func(r Result) time.Duration { return r.P999 }),
+		PerSecond: median(rounds, func(r Result) float64 { return r.PerSecond }),
+		P50:       median(rounds, func(r Result) time.Duration { return r.P50 }),
+		P90:       median(rounds, func(r Result) time.Duration { return r.P90 }),
+		P99:       median(rounds, func(r Result) time.Duration { return r.P99 }),
+		P999:      median(rounds, func(r Result) time.Duration { return r.P999 }),
 	}
 	for _, r := range rounds {
 		c.Pairs, c.Failed, c.Wrong = c.Pairs+r.Pairs, c.Failed+r.Failed, c.Wrong+r.Wrong
@@ -80,11 +80,10 @@ func Combine(rounds []Result) Result {
 	return c
 }
 
-// Median returns the median of a figure over one or more items.
-func Median[T any, N float64 | time.Duration](items []T, figure func(T) N) N {
-	values := make([]N, len(items))
-	for i, item := range items {
-		values[i] = figure(item)
+func median[N float64 | time.Duration](rounds []Result, figure func(Result) N) N {
+	values := make([]N, len(rounds))
+	for i, r := range rounds {
+		values[i] = figure(r)
 	}
 	slices.Sort(values)
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -63,14 +64,7 @@ func Check(h *History) *Verdict {
 }
 
 // Broken returns the rules that were violated, in order.
-func (v *Verdict) Broken() (rules []Rule) {
-	for rule := Durable; rule <= Remembering; rule++ {
-		if v.Violations[rule] > 0 {
-			rules = append(rules, rule)
-		}
-	}
-	return rules
-}
+func (v *Verdict) Broken() []Rule { return slices.Sorted(maps.Keys(v.Violations)) }
 
 func (v *Verdict) violate(rule Rule, format string, args ...any) {
 	v.Violations[rule]++
