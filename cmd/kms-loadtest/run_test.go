@@ -70,6 +70,18 @@ func TestBenchBringsValidUnseenHeaders(t *testing.T) {
 	}
 }
 
+func TestBenchReadsGoodDataAmongDead(t *testing.T) {
+	t.Parallel()
+	out := report.Output{Table: io.Discard, Progress: io.Discard, JSON: filepath.Join(t.TempDir(), "json")}
+	opts := bench.Options{Scenarios: []string{"dead-data"}, Rounds: 1, Round: time.Second, Calls: 20, Headers: 20}
+	opts.Gateway, opts.API = testbed.Binary(t, "kms-gateway"), "v2"
+	testbed.Must(t, runBench(t.Context(), opts, out))
+	rows := readReport(t, out.JSON).Rows
+	if len(rows) != 2 || rows[0].Pairs != 100 || rows[1].Pairs != 100 {
+		t.Errorf("got %+v, want 100 good reads in each format", rows)
+	}
+}
+
 func readReport(t *testing.T, path string) (r report.Report) {
 	t.Helper()
 	data, err := os.ReadFile(path)

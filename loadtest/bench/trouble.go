@@ -79,9 +79,9 @@ func (b *bench) deadData(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.Stop()
-		r.AWS.SetKeyState(r.Key, fakeaws.Deleted)
-		r.Key = r.AWS.CreateKey(fakeaws.KeySpec{})
+		if err := r.LoseKey(); err != nil {
+			return err
+		}
 		good, err := b.startAndStore(ctx, r, goodReads)
 		if err != nil {
 			return err

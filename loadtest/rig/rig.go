@@ -207,6 +207,15 @@ func (r *Rig) Stop() {
 	_ = os.Remove(r.path("kms.sock"))
 }
 
+// LoseKey ends the plugin, and deletes its key for a new one. The state directory
+// goes too, since a gateway that remembers the old key refuses to start without it.
+func (r *Rig) LoseKey() error {
+	r.Stop()
+	r.AWS.SetKeyState(r.Key, fakeaws.Deleted)
+	r.Key = r.AWS.CreateKey(fakeaws.KeySpec{})
+	return os.RemoveAll(r.path("state"))
+}
+
 // Close ends everything.
 func (r *Rig) Close() {
 	if r.Client != nil {
