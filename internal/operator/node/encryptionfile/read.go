@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -76,8 +77,11 @@ var (
 func withoutKeys(err error) string {
 	message := err.Error()
 	wrong, isWrongType := errors.AsType[*json.UnmarshalTypeError](err)
+	// Only timeout decodes itself, as a string. From Go 1.27 on, such a field's error lacks its name.
+	isTimeout := isWrongType &&
+		(strings.HasSuffix(wrong.Field, "timeout") || wrong.Field == "" && wrong.Type.Kind() == reflect.String)
 	switch {
-	case strings.Contains(message, "duration"), isWrongType && strings.HasSuffix(wrong.Field, "timeout"):
+	case strings.Contains(message, "duration"), isTimeout:
 		return "kms.timeout needs a number with a unit, such as 3s"
 	case isWrongType && wrong.Field != "":
 		return fmt.Sprintf("%s has a value of the wrong type; check its indentation", wrong.Field)
