@@ -94,7 +94,8 @@ func TestFromAEPToKeyringAndBack(t *testing.T) {
 	n.Reboot()
 	n.WantSecrets(secrets...)
 	r.AWS.ClearFaults()
-	n.Await("kms-gatewayctl status")
+	// Until a probe has seen AWS again, a config with AWS alone is refused.
+	n.Await(`curl -fsS 127.0.0.1:8083/metrics | grep '^kms_gateway_backend_up{backend="aws".* 1$'`)
 
 	step("back-to-direct")
 	step("back-wait", clusterWait, boundedWait)
