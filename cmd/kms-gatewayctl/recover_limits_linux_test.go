@@ -15,7 +15,7 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
-func TestLimitsOfRecover(t *testing.T) {
+func TestLimitsOfAuditAndRecover(t *testing.T) {
 	const objects, mostMiB = 500_000, 64
 	program := buildAsReleased(t)
 	k, other, store := newOfflineKeys(t), newOfflineKeys(t), fake.New(t)
@@ -24,21 +24,23 @@ func TestLimitsOfRecover(t *testing.T) {
 		store.Secret(fmt.Sprint("secret-", i), p)
 	}
 	in := store.Compact().Save()
-	toSnapshot := func() []string {
-		return []string{"--to-snapshot", filepath.Join(t.TempDir(), "new.db"), "--new-config", other.config}
+	drill := func(identity string) []string { return []string{"recover", "--escrow-identity", identity} }
+	toSnapshot := func(identity string) []string {
+		path := filepath.Join(t.TempDir(), "new.db")
+		return append(drill(identity), "--to-snapshot", path, "--new-config", other.config)
 	}
 	for _, c := range []struct {
-		name, identity string
-		exit           int
-		more           []string
+		name string
+		exit int
+		args []string
 	}{
-		{"a drill", k.identity, 0, nil},
-		{"a drill with a wrong key", other.identity, exitFailed, nil},
-		{"a new snapshot", k.identity, 0, toSnapshot()},
-		{"a new snapshot with a wrong key", other.identity, exitFailed, toSnapshot()},
+		{"an audit", 0, []string{"audit", "--config", k.config}},
+		{"a drill", 0, drill(k.identity)},
+		{"a drill with a wrong key", exitFailed, drill(other.identity)},
+		{"a new snapshot", 0, toSnapshot(k.identity)},
+		{"a new snapshot with a wrong key", exitFailed, toSnapshot(other.identity)},
 	} {
-		args := []string{"recover", "--output=json", "--snapshot", in, "--escrow-identity", c.identity}
-		run := exec.CommandContext(t.Context(), program, append(args, c.more...)...)
+		run := exec.CommandContext(t.Context(), program, append(c.args, "--output=json", "--snapshot", in)...)
 		began := time.Now()
 		peak := peakMiB(t, run)
 		t.Logf("%s: %d MiB, %s", c.name, peak, time.Since(began).Round(time.Second))
