@@ -28,12 +28,12 @@ type copied struct {
 }
 
 // ledger notes what went into a snapshot, oldest first, for the report and for reading it back.
-// It keeps five bytes for each entry.
+// It keeps three bytes for each entry.
 type ledger struct {
 	// contents is over every entry's digest.
 	contents hash.Hash
 	// formOf has an index into forms for each entry. The zero form is that of a value that was copied.
-	formOf []uint32
+	formOf []uint16
 	forms  []reseal.Form
 	// replaced says of each write yet to come whether it is an old revision, the newest first.
 	replaced          []bool
@@ -49,7 +49,7 @@ func (l *ledger) add(c copied) {
 	if !slices.Contains(l.forms, c.form) {
 		l.forms = append(l.forms, c.form)
 	}
-	l.formOf = append(l.formOf, uint32(slices.Index(l.forms, c.form))) //nolint:gosec // Each provider has a few.
+	l.formOf = append(l.formOf, uint16(slices.Index(l.forms, c.form))) //nolint:gosec // Each provider has a few.
 	old := false
 	if last := len(l.replaced) - 1; last >= 0 && c.entry.IsWrite() {
 		old, l.replaced = l.replaced[last], l.replaced[:last]
