@@ -3,7 +3,6 @@
 package resources
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -34,17 +33,22 @@ var builtIn = sync.OnceValue(func() []schema.GroupResource {
 
 // OfStorageDir names the built-in resource that a folder below the etcd prefix holds.
 func OfStorageDir(dir string) (name string, ok bool) {
-	irregular := map[string]string{
-		"minions":            "nodes",
-		"controllers":        "replicationcontrollers",
-		"ingress":            "ingresses",
-		"podsecuritypolicy":  "podsecuritypolicies",
-		"services/specs":     "services",
-		"services/endpoints": "endpoints",
+	switch dir {
+	case "minions":
+		dir = "nodes"
+	case "controllers":
+		dir = "replicationcontrollers"
+	case "ingress":
+		dir = "ingresses"
+	case "podsecuritypolicy":
+		dir = "podsecuritypolicies"
+	case "services/specs":
+		dir = "services"
+	case "services/endpoints":
+		dir = "endpoints"
 	}
-	resource := cmp.Or(irregular[dir], dir)
 	for _, known := range builtIn() {
-		if known.Resource == resource {
+		if known.Resource == dir {
 			return known.String(), true
 		}
 	}
