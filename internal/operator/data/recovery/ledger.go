@@ -46,10 +46,12 @@ func newLedger(replaced []bool) *ledger { return &ledger{contents: sha256.New(),
 
 func (l *ledger) add(c copied) {
 	l.contents.Write(c.digest[:])
-	if !slices.Contains(l.forms, c.form) {
+	form := slices.Index(l.forms, c.form)
+	if form < 0 {
+		form = len(l.forms)
 		l.forms = append(l.forms, c.form)
 	}
-	l.formOf = append(l.formOf, uint16(slices.Index(l.forms, c.form))) //nolint:gosec // Each provider has a few.
+	l.formOf = append(l.formOf, uint16(form)) //nolint:gosec // Each provider has a few.
 	old := false
 	if last := len(l.replaced) - 1; last >= 0 && c.entry.IsWrite() {
 		old, l.replaced = l.replaced[last], l.replaced[:last]
