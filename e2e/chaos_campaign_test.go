@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -186,8 +185,7 @@ func (c *campaign) watchForLeaks() (check func()) {
 	}
 }
 
-// atRest has the key services hang up on idle connections, and takes the least of several samples,
-// since any one may catch a probe.
+// atRest has the key services hang up on idle connections, and then reads the steady gateway's metrics.
 func (c *campaign) atRest() chaos.Sample {
 	keepAlive := func(on bool) {
 		c.services.aws.SetKeepAlives(on)
@@ -195,17 +193,18 @@ func (c *campaign) atRest() chaos.Sample {
 	}
 	keepAlive(false)
 	defer keepAlive(true)
-	least := chaos.Sample{Goroutines: math.Inf(1), Descriptors: math.Inf(1)}
-	for range 20 {
+	var readings []chaos.Sample
+	for range 40 {
 		time.Sleep(70 * time.Millisecond)
 		s, ok := c.nodes[chaos.SteadyNode].read()
 		if !ok {
 			c.t.Fatal("the steady gateway gives no metrics")
 		}
-		least.Goroutines, least.Descriptors = min(least.Goroutines, s.Goroutines), min(least.Descriptors, s.Descriptors)
+		readings = append(readings, s)
 	}
-	c.t.Logf("at rest: %v goroutines, %v descriptors", least.Goroutines, least.Descriptors)
-	return least
+	rest := chaos.AtRest(readings)
+	c.t.Logf("at rest: %v goroutines, %v descriptors", rest.Goroutines, rest.Descriptors)
+	return rest
 }
 
 // restartCold leaves no key in any memory or directory.

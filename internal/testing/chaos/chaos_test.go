@@ -77,3 +77,21 @@ func TestALeakIsToldFromASpike(t *testing.T) {
 		t.Error("one more goroutine or descriptor must be a leak, and no less")
 	}
 }
+
+func TestALeakIsToldFromTheNoiseOfAScrape(t *testing.T) {
+	atRest := func(leaked float64, goroutines ...float64) Sample {
+		var readings []Sample
+		for _, n := range goroutines {
+			readings = append(readings, Sample{Goroutines: n + leaked})
+		}
+		return AtRest(readings)
+	}
+	usual := []float64{47, 48, 47, 53, 48, 47, 47, 48, 50, 47}
+	withADip := []float64{48, 48, 47, 45, 47, 47, 47, 47, 48, 48}
+	if err := Leak(atRest(0, withADip...), atRest(0, usual...)); err != nil {
+		t.Errorf("a low reading before the faults made a leak: %v", err)
+	}
+	if Leak(atRest(0, usual...), atRest(1, withADip...)) == nil {
+		t.Error("a low reading after the faults hid a leak of one goroutine")
+	}
+}

@@ -21,6 +21,16 @@ type Sample struct {
 	SlotsLost                    float64
 }
 
+// AtRest sums up readings of an idle gateway by their lower quartile. A reading that catches a probe is too high.
+// And each counts the goroutines that answer the scrape, of which a rare one has fewer, so the least is too low.
+func AtRest(readings []Sample) Sample {
+	var goroutines, descriptors []float64
+	for _, r := range readings {
+		goroutines, descriptors = append(goroutines, r.Goroutines), append(descriptors, r.Descriptors)
+	}
+	return Sample{Goroutines: lowerQuartile(goroutines), Descriptors: lowerQuartile(descriptors)}
+}
+
 // Leak compares two samples of one gateway at rest: with no traffic, no fault and no idle connection.
 func Leak(before, after Sample) error {
 	if after.Goroutines > before.Goroutines || after.Descriptors > before.Descriptors {
@@ -48,6 +58,10 @@ func MemoryLeak(samples []Sample) error {
 		return fmt.Errorf("resident memory grew from %.1f to %.1f MiB, past %.1f", first, last, limit)
 	}
 	return nil
+}
+
+func lowerQuartile(values []float64) float64 {
+	return slices.Sorted(slices.Values(values))[len(values)/4]
 }
 
 func median(values []float64) float64 {
