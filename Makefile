@@ -14,6 +14,9 @@ IN_KOPS       := cd e2e/kops && export GOTOOLCHAIN=$(RELEASE_GO) CGO_ENABLED=0
 STATIC        := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
 RACE          := GOFLAGS="$$(go env GOFLAGS) -race"
 
+# The linter caches absolute paths, so a cache that another checkout has filled gives false findings.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 # Extra arguments for go test, as in: make e2e TESTFLAGS='-v -run Swap'
 TESTFLAGS ?=
 
