@@ -102,6 +102,40 @@ func restoreEtcd(t *testing.T, snapshot string) *etcd {
 	return e
 }
 
+func TestEscrowIsReplacedByOneEditAndARewrap(t *testing.T) {
+	t.Parallel()
+	r := prepareRewrapRig(t)
+	newEscrow := func() (backend testbed.Backend, keyFile string) {
+		identity, err := age.GenerateX25519Identity()
+		testbed.Must(t, err)
+		backend = testbed.Backend{Name: "safe", Escrow: testbed.EscrowBackend{Recipient: identity.Recipient().String()}}
+		return backend, testbed.WriteFile(t, "escrow.key", []byte(identity.String()))
+	}
+	drill := func(status int, snapshot, keyFile string) {
+		t.Helper()
+		runCtl(t, nil, status, "recover", "--snapshot", snapshot, "--escrow-identity", keyFile)
+	}
+	old, oldKey := newEscrow()
+	r.ring.Backends[1] = old
+	r.node.Restart(r.ring)
+	keyID := r.node.AwaitSlots(2)
+	r.serve(t, "v2", "secrets")
+	r.fill(t, "kept", 3)
+	backup := r.etcd.snapshot()
+
+	fresh, freshKey := newEscrow()
+	r.ring.Backends[1] = fresh
+	testbed.Must(t, r.node.Reload(r.node.Config(r.ring)))
+	r.node.Await("has a new key_id", r.node.KeyID(isNot(keyID)))
+	drill(1, r.etcd.snapshot(), freshKey)
+
+	runCtl(t, onNodeOf(t, r.api), 0, "rewrap")
+	rewrapped := r.etcd.snapshot()
+	drill(0, rewrapped, freshKey)
+	drill(1, rewrapped, oldKey)
+	drill(0, backup, oldKey)
+}
+
 // This follows docs/recover.md#every-key-lost.
 func TestHowToLoseEveryKeyAndRecoverFromEscrow(t *testing.T) {
 	t.Parallel()
