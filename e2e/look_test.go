@@ -8,8 +8,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster/kube"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/encryptionfile"
+	"github.com/kmsgateway/kms-gateway/internal/operator/node/servermetrics"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
@@ -23,6 +28,33 @@ func onNodeOf(t *testing.T, servers ...*apiServer) []string {
 		testbed.Must(t, os.Symlink(filepath.Join("/proc", pid), filepath.Join(procs, pid)))
 	}
 	return []string{node.ProcVariable + "=" + procs, "KUBECONFIG=" + servers[0].kubeconfig()}
+}
+
+// Before 1.34 the time of the server's start is all the proof that there is.
+func TestGateIsNotMisledByAClockThatStepsForward(t *testing.T) {
+	t.Parallel()
+	r := startRewrapRig(t, "v2", "secrets")
+	api, err := kube.Target{Kubeconfig: r.api.kubeconfig()}.Client("test")
+	testbed.Must(t, err)
+	view, err := servermetrics.Read(t.Context(), api)
+	testbed.Must(t, err)
+	// A step adds itself to each start that is counted from the boot.
+	started := node.StartOf(view).Add(time.Hour)
+	want := func(answer verdict.Answer) {
+		t.Helper()
+		file, err := encryptionfile.Read(r.encryption)
+		testbed.Must(t, err)
+		if v := node.InForce(file, started, view); v.Answer() != answer {
+			t.Errorf("want %v, got %v", answer, v)
+		}
+	}
+	want(verdict.Yes)
+
+	time.Sleep(time.Until(view.StartedBy.Add(time.Second)))
+	text, err := os.ReadFile(r.encryption)
+	testbed.Must(t, err)
+	replaceFile(t, r.encryption, append(text, "# edited\n"...))
+	want(verdict.Unknown)
 }
 
 func TestOnANodeTheToolsNeedNoFlag(t *testing.T) {

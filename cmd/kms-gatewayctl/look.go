@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +19,9 @@ import (
 	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/text"
 )
+
+// metricsLimit is short, since these commands are also run while the API server hangs.
+const metricsLimit = 10 * time.Second
 
 // look is a command's one look at the node. It gives values to the flags that were left out.
 type look struct {
@@ -125,13 +130,12 @@ func (l *look) fillGateway() (args []string, err error) {
 
 // fileInForce says whether the API server runs l.file.
 func (l *look) fileInForce() verdict.Verdict {
-	if v := node.InForce(l.file, l.server.Started, servermetrics.View{}); v.Answer() == verdict.Yes {
-		return v
-	}
+	ctx, cancel := context.WithTimeout(l.cmd.Context(), metricsLimit)
+	defer cancel()
 	var view servermetrics.View // It stays zero if no kubeconfig opens /metrics.
 	api, err := kube.Target{}.Via(l.server.URL).Client("kms-gatewayctl")
 	if err == nil {
-		view, _ = servermetrics.Read(l.cmd.Context(), api)
+		view, _ = servermetrics.Read(ctx, api)
 	}
 	return node.InForce(l.file, l.server.Started, view)
 }

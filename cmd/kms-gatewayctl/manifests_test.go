@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
@@ -74,6 +75,7 @@ func showProcess(t *testing.T, procs, pid string, args ...string) {
 func TestManifestsAndInitLookAtTheNode(t *testing.T) {
 	procs, dir, socket := t.TempDir(), t.TempDir(), testbed.SocketPath(t)
 	t.Setenv(node.ProcVariable, procs)
+	t.Setenv("KUBECONFIG", os.DevNull)
 	kubeadm := []string{"manifests", "kubeadm", "--image", "i", "--out", dir + "/kms"}
 	_, problem := ctl(t, exitBadInput, append(kubeadm, "--key", "alias/a")...)
 	wantText(t, problem, "no kube-apiserver", "--encryption-config none")
@@ -105,6 +107,11 @@ func TestManifestsAndInitLookAtTheNode(t *testing.T) {
 		testbed.Must(t, err)
 		wantText(t, string(text), words...)
 	}
+
+	t.Log("the server started before the file was written, and the clock has since stepped past both")
+	testbed.Must(t, os.Chtimes(filepath.Join(procs, "7"), time.Time{}, time.Now().Add(-time.Hour)))
+	_, problem = ctl(t, exitBadInput, append(kubeadm, "--config", dir+"/config.yaml")...)
+	wantText(t, problem, "restart kube-apiserver")
 }
 
 func TestNoneIsRefusedOnANodeThatEncrypts(t *testing.T) {

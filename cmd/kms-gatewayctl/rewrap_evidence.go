@@ -56,7 +56,7 @@ func (e *evidenceFlags) find(cmd *cobra.Command) (rest.Interface, rewrap.Witness
 }
 
 // connect returns a client of the objects, and one of the agents' reports, which both go to target.
-func (e *evidenceFlags) connect(target kube.Target) (rest.Interface, *cluster.Client, error) {
+func (e *evidenceFlags) connect(target kube.Target) (*rest.RESTClient, *cluster.Client, error) {
 	api, err := target.Client(rewrap.Program)
 	if err != nil {
 		return nil, nil, err
@@ -121,7 +121,7 @@ func (e *evidenceFlags) gateways(cmd *cobra.Command, server *node.APIServer, fil
 // ownServer returns clients that reach this node's API server, whose address may be unknown, and no other.
 func (e *evidenceFlags) ownServer(
 	cmd *cobra.Command, target *url.URL, address string,
-) (rest.Interface, *cluster.Client, error) {
+) (*rest.RESTClient, *cluster.Client, error) {
 	own, _ := url.Parse(address) // It was made from an IP address and a port.
 	if node.IsLocal(cmd.Context(), target.Hostname()) && (address == "" || own.Port() == cmp.Or(target.Port(), "443")) {
 		return e.connect(e.Target)

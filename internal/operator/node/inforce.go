@@ -16,6 +16,9 @@ import (
 // The answer is never no: a file that is not in force leaves unknown which one is.
 func InForce(file *encryptionfile.File, started time.Time, view servermetrics.View) (v verdict.Verdict) {
 	const cure = "restart kube-apiserver, or wait for its automatic reload"
+	if !view.StartedBy.IsZero() && view.StartedBy.Before(started) {
+		started = view.StartedBy // The clock has stepped forward since.
+	}
 	switch {
 	case view.ConfigHash == servermetrics.Hash(string(file.Text)):
 		v.Saw("the API server's /metrics show the hash of " + file.Path)

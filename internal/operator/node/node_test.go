@@ -29,6 +29,9 @@ func TestWhatProvesThatAFileIsInForce(t *testing.T) {
 		"changed since a start": {before, view{}, verdict.Unknown},
 		"changed since both":    {before, view{Reloaded: before}, verdict.Unknown},
 		"at the same moment":    {changed, view{Reloaded: changed}, verdict.Unknown},
+		"the clock stepped on":  {after, view{StartedBy: before}, verdict.Unknown},
+		"the clock went back":   {before, view{StartedBy: after}, verdict.Unknown},
+		"both starts agree":     {after, view{StartedBy: after.Add(time.Second)}, verdict.Yes},
 		"no known start":        {StartOf(view{}), view{}, verdict.Unknown},
 	} {
 		v := InForce(file, tc.started, tc.view)

@@ -78,6 +78,10 @@ func inspect(root string, pid int) (Process, error) {
 		return p, err
 	}
 	p.Started = bootTime().Add(time.Duration(stat.Starttime+1) * tick) //nolint:gosec // It counts ticks since boot.
+	// That moves when the clock steps forward. The folder keeps the time at which someone first looked at it.
+	if folder, err := os.Stat(p.dir); err == nil && p.Started.Sub(folder.ModTime()) > time.Second {
+		p.Started = folder.ModTime().Add(tick)
+	}
 	args, err := proc.CmdLine()
 	p.Args = args[min(1, len(args)):]
 	return p, err

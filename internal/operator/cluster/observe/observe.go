@@ -30,7 +30,7 @@ type Node struct {
 	Socket, Endpoint string
 	// EncryptionConfig may be empty. What the server encrypts is then unknown.
 	EncryptionConfig string
-	Server           rest.Interface
+	Server           *rest.RESTClient
 	// Started is when the server's process began, if that is known without its /metrics.
 	Started time.Time
 

@@ -7,14 +7,19 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 )
 
@@ -26,7 +31,9 @@ const (
 	reloadedMetric  = "apiserver_encryption_config_controller_automatic_reload_last_timestamp_seconds"
 	configMetric    = "apiserver_encryption_config_controller_last_config_info"
 	startMetric     = "process_start_time_seconds"
-	maxLine         = 1 << 20
+	// startHeader is in whole seconds, rounded down.
+	startHeader = "Process-Start-Time-Unix"
+	maxLine     = 1 << 20
 )
 
 // View is one reading of one API server.
@@ -37,6 +44,9 @@ type View struct {
 	ServerHash string
 	// Started changes when it restarts, and its counts start again.
 	Started float64
+	// StartedBy is at most a second after its start, as the clock read then. It is zero on an old server.
+	// Started counts from the boot, and so moves whenever the clock is set.
+	StartedBy time.Time
 	// Reloaded is when it last took a changed EncryptionConfiguration, and is zero if it never has.
 	Reloaded time.Time
 	// ConfigHash is the [Hash] of the EncryptionConfiguration in force. Servers before 1.34 show none.
@@ -53,13 +63,28 @@ func (v View) HasKeyID(keyID string) bool {
 func Hash(text string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text))) }
 
 // Read fetches /metrics. It keeps only the few lines that it needs.
-func Read(ctx context.Context, api rest.Interface) (View, error) {
-	text, err := api.Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").Stream(ctx)
+func Read(ctx context.Context, api *rest.RESTClient) (View, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, api.Get().AbsPath("/metrics").URL().String(), nil)
 	if err != nil {
 		return View{}, err
 	}
-	defer text.Close()
-	return Parse(text)
+	request.Header.Set("Accept", "text/plain")
+	reply, err := api.Client.Do(request) // A rest.Request does not show the reply's headers.
+	if err != nil {
+		return View{}, err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		refusal := apierrors.NewGenericServerResponse(reply.StatusCode, "GET", schema.GroupResource{}, "", "", 0, false)
+		refusal.ErrStatus.Message = "/metrics answers " + reply.Status
+		_ = json.NewDecoder(io.LimitReader(reply.Body, maxLine)).Decode(&refusal.ErrStatus) // A proxy may send no JSON.
+		return View{}, refusal
+	}
+	view, err := Parse(reply.Body)
+	if seconds, invalid := strconv.ParseInt(reply.Header.Get(startHeader), 10, 64); invalid == nil {
+		view.StartedBy = time.Unix(seconds+1, 0)
+	}
+	return view, err
 }
 
 // Parse is Read for a text in Prometheus's format.

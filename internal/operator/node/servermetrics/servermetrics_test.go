@@ -2,8 +2,14 @@ package servermetrics
 
 import (
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 )
 
 func TestOnlyEachProvidersNewestKeyCounts(t *testing.T) {
@@ -38,5 +44,25 @@ func TestOnlyWritesThatSucceededCount(t *testing.T) {
 		line("OK", "to_storage") + line("Unknown", "to_storage") + line("OK", "from_storage")))
 	if err != nil || !maps.Equal(view.Writes, Writes{{Resource: "secrets", Prefix: "k8s:enc:kms:v1:a:"}: 2}) {
 		t.Errorf("got %+v, %v", view, err)
+	}
+}
+
+func TestARefusalKeepsItsCause(t *testing.T) {
+	t.Parallel()
+	for body, want := range map[string]string{
+		`{"kind": "Status", "reason": "Forbidden", "message": "user a cannot get it"}`: "user a cannot get it",
+		"<h1>A proxy's page</h1>": "/metrics answers 403 Forbidden",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, body, http.StatusForbidden)
+		}))
+		t.Cleanup(server.Close)
+		api, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(&rest.Config{Host: server.URL}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Read(t.Context(), api); !apierrors.IsForbidden(err) || err.Error() != want {
+			t.Errorf("got %v, want Forbidden and %q", err, want)
+		}
 	}
 }
