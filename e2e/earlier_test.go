@@ -4,17 +4,66 @@ package e2e_test
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/kmsgateway/kms-gateway/internal/envelope"
+	"github.com/kmsgateway/kms-gateway/internal/operator/cluster"
+	"github.com/kmsgateway/kms-gateway/internal/operator/verdict"
 	"github.com/kmsgateway/kms-gateway/internal/testing/fakeaws"
 	"github.com/kmsgateway/kms-gateway/internal/testing/testbed"
 )
 
+const lastRelease = "../.tools/node/release/"
+
 func TestTheLastReleaseRunsBesideThisOne(t *testing.T) {
 	t.Parallel()
-	runBeside(t, "../.tools/node/release/kms-gateway", t.TempDir())
+	runBeside(t, lastRelease+"kms-gateway", t.TempDir())
+}
+
+func TestTheLastReleasesAgentRunsBesideThisOne(t *testing.T) {
+	t.Parallel()
+	f, _ := newGatedFleet(t)
+	upgraded, old := f.prepare("node-a"), f.prepare("node-b")
+	upgraded.open()
+	old.gateway.Stop()
+	old.loseState()
+	old.gateway = testbed.StartHealthy(t, testbed.Options{
+		Peer: lastRelease + "kms-gateway", Socket: old.socket(), NoListen: true, Env: f.envOf(old.name),
+		Args: []string{"--config=" + configIn(old.dir), "--termination-log=" + os.DevNull},
+	})
+	old.api.start()
+	oldTool, err := filepath.Abs(lastRelease + "kms-gatewayctl")
+	testbed.Must(t, err)
+	old.agent = testbed.Start(t, oldTool, []string{
+		"agent", "--socket=" + old.socket(), "--node-name=" + old.api.host, "--interval=2s",
+		"--kubeconfig=" + old.api.kubeconfig(),
+	}, nil)
+
+	f.await("each gateway has opened the KEK in the other's report", func() error {
+		objects, err := f.client().List(t.Context())
+		if err := cmp.Or(err, wantEqual("the number of reports", len(objects.Reports), 2)); err != nil {
+			return err
+		}
+		for i, r := range objects.Reports {
+			other := objects.Reports[1-i]
+			if !slices.Contains(r.Peers.Opened, cluster.HeaderID(other.Gateway.Header)) {
+				return fmt.Errorf("%s has %+v", r.Node, r.Peers)
+			}
+		}
+		return nil
+	})
+	f.awaitAnswer("converged", verdict.Unknown, "node node-b")
+
+	old.agent.Stop()
+	old.gateway.Stop()
+	old.startGateway()
+	old.startAgent()
+	f.waitFor("converged")
 }
 
 // runBeside has a released gateway and this one read each other's data, under both KMS APIs.
