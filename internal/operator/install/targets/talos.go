@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	apiv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	k8syaml "sigs.k8s.io/yaml"
 
@@ -51,16 +52,14 @@ func Talos(o plan.Options) (plan.Output, error) {
 		v.HostPath.Type = nil // The kubelet would check it in its own container, which lacks most of the host.
 	}
 	for _, step := range p.Steps {
-		var encryption struct {
-			Resources []apiv1.ResourceConfiguration `json:"resources"`
-		}
+		var encryption talosResources
 		if err := k8syaml.Unmarshal(step.Data, &encryption); err != nil {
 			return plan.Output{}, err
 		}
 		data, err := m.with(
-			map[string]any{"kind": talosFile, "name": talosConfigName, "contents": string(p.ConfigFile.Data)},
-			map[string]any{"kind": talosPod, "name": plan.Name, "pod": pod},
-			map[string]any{"kind": talosEncryption, "config": encryption})
+			addedDocument{Kind: talosFile, Name: talosConfigName, Contents: string(p.ConfigFile.Data)},
+			addedDocument{Kind: talosPod, Name: plan.Name, Pod: pod},
+			addedDocument{Kind: talosEncryption, Config: &encryption})
 		if err != nil {
 			return plan.Output{}, err
 		}
@@ -87,11 +86,26 @@ func fitTalos(p *plan.Plan) (err error) {
 	return err
 }
 
+// addedDocument has the fields of each kind that is generated.
+type addedDocument struct {
+	APIVersion string          `json:"apiVersion"`
+	Kind       string          `json:"kind"`
+	Name       string          `json:"name,omitempty"`
+	Contents   string          `json:"contents,omitempty"`
+	Pod        *corev1.Pod     `json:"pod,omitempty"`
+	Config     *talosResources `json:"config,omitempty"`
+}
+
+// talosResources is an EncryptionConfiguration without its kind and version.
+type talosResources struct {
+	Resources []apiv1.ResourceConfiguration `json:"resources"`
+}
+
 // with returns the machine config with more documents.
-func (m *machine) with(added ...map[string]any) ([]byte, error) {
+func (m *machine) with(added ...addedDocument) ([]byte, error) {
 	documents := slices.Clone(m.kept)
 	for _, fields := range added {
-		fields["apiVersion"] = "v1alpha1"
+		fields.APIVersion = "v1alpha1"
 		var document yaml.Node
 		data, err := k8syaml.Marshal(fields)
 		if err := cmp.Or(err, yaml.Unmarshal(data, &document)); err != nil {
