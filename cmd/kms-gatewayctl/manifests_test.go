@@ -114,6 +114,19 @@ func TestManifestsAndInitLookAtTheNode(t *testing.T) {
 	wantText(t, problem, "restart kube-apiserver")
 }
 
+func TestAConfigFromInitServesASidecar(t *testing.T) {
+	t.Parallel()
+	sidecar := func(status int, initFlags ...string) (output string) {
+		config := filepath.Join(t.TempDir(), "config.yaml")
+		ctl(t, 0, append([]string{"init", "--out", config, "--key", "alias/a,region=us-east-1"}, initFlags...)...)
+		out, said := ctl(t, status, "manifests", "sidecar", "--config", config, "--encryption-config", "none",
+			"--image", "i", "--namespace", "a", "--kube2iam-role", "r")
+		return out + said
+	}
+	wantText(t, sidecar(0), "healthAddress: :8083", `socketMode: "0666"`, "where the kubelet probes it")
+	wantText(t, sidecar(exitBadInput, "--health-port=127.0.0.1:9000"), "give --metrics-address")
+}
+
 func TestNoneIsRefusedOnANodeThatEncrypts(t *testing.T) {
 	none := func(target string) []string {
 		return []string{"manifests", target, "--key", "alias/a", "--image", "i", "--encryption-config", "none"}

@@ -19,6 +19,9 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
+// UsualHealthAddress is what a generated config has, unless it is told otherwise.
+const UsualHealthAddress = "127.0.0.1:8083"
+
 // loadConfig settles on a config that serves every socket in use.
 func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err error) {
 	o, inUse := p.Options, encryptionfile.Sockets(present)
@@ -37,14 +40,10 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 			return err
 		}
 	}
-	health := "127.0.0.1:8083"
 	if l.Hosted {
-		health = ":8083"
 		p.shareSockets()
 	}
-	if o.MetricsAddress != "" || p.Config.HealthAddress == nil {
-		p.Config.HealthAddress = new(cmp.Or(o.MetricsAddress, health))
-	}
+	p.Config.HealthAddress = new(p.healthAddress(l))
 	if err := p.addDirectories(l); err != nil {
 		return err
 	}
@@ -57,6 +56,16 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 	p.ConfigFile = File{Name: "config.yaml", Purpose: "the gateway's config; install as " + ConfigPath}
 	p.ConfigFile.Data, err = p.Config.Marshal()
 	return err
+}
+
+// healthAddress keeps a node's port on loopback. A sidecar's must be where the kubelet can probe it.
+func (p *Plan) healthAddress(l Layout) string {
+	given := *cmp.Or(p.Config.HealthAddress, new(UsualHealthAddress))
+	if p.MetricsAddress == "" && l.Hosted && given == UsualHealthAddress {
+		p.Notef("The gateway serves health and metrics on port 8083 of the pod's address, where the kubelet probes it.")
+		return ":8083"
+	}
+	return cmp.Or(p.MetricsAddress, given)
 }
 
 // ReadConfig reads a gateway's config, and makes its paths absolute.
