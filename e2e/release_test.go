@@ -31,7 +31,7 @@ func TestSlowEachReleasedFormStoresASecret(t *testing.T) {
 	testbed.Must(t, err)
 	dist := t.TempDir()
 	shell(t, source, nil, "go", "-C", "hack/dist", "run", ".", "-out", dist, "-version", releaseVersion,
-		"-arch", runtime.GOARCH, "-fips=false") // make reproducible builds that.
+		"-arch", runtime.GOARCH)
 	prefix := "kms-gateway_" + releaseVersion + "_"
 	sums := shell(t, dist, nil, "sha256sum", "--check", "SHA256SUMS")
 	testbed.Must(t, testbed.Mentions(sums, ".deb: OK", ".rpm: OK", ".oci.tar: OK", ".cdx.json: OK",
@@ -66,11 +66,11 @@ func TestSlowEachReleasedFormStoresASecret(t *testing.T) {
 	wantOnlyAWS(t, awsOnly)
 
 	// A pod's args follow the entrypoint, and may begin with the old program's name.
-	viaArgs := filepath.Join(t.TempDir(), "via-args")
-	testbed.Must(t, os.Symlink(image, viaArgs+".root"))
-	//nolint:gosec // A script.
-	testbed.Must(t, os.WriteFile(viaArgs,
-		[]byte("#!/bin/sh\nexec \"$0.root/kms-gateway\" /aws-encryption-provider \"$@\"\n"), 0o700))
+	viaArgs := scriptIn(t, image, `exec "$0.root/kms-gateway" /aws-encryption-provider "$@"`)
+	fips := unpackImage(t, filepath.Join(dist, prefix+"image_fips.oci.tar"))
+	built, err := buildinfo.ReadFile(fips + "/kms-gateway")
+	testbed.Must(t, err)
+	testbed.Must(t, testbed.Mentions(built.String(), "GOFIPS140=v1.0.0"))
 
 	c := startDirectCluster(t, "v1", image+"/aws-encryption-provider")
 	names := []string{"image-command"}
@@ -78,6 +78,7 @@ func TestSlowEachReleasedFormStoresASecret(t *testing.T) {
 	for name, binary := range map[string]string{
 		"image-args": viaArgs,
 		"aws-only":   awsOnly,
+		"fips":       scriptIn(t, fips, `exec env `+strictFIPS+` "$0.root/kms-gateway" "$@"`),
 		"deb":        deb + "/usr/bin/kms-gateway",
 		"go-install": goInstall(t, source),
 	} {
@@ -101,6 +102,15 @@ func TestSlowEachReleasedFormStoresASecret(t *testing.T) {
 	}
 	wantPKCS11OnlyInItsBuild(t, filepath.Join(dist, "kms-gateway"+suffix),
 		filepath.Join(dist, "kms-gateway"+suffix+"_pkcs11"))
+}
+
+// scriptIn writes a shell script to which an image's root is "$0.root".
+func scriptIn(t *testing.T, image, command string) string {
+	t.Helper()
+	script := filepath.Join(t.TempDir(), "script")
+	testbed.Must(t, os.Symlink(image, script+".root"))
+	testbed.Must(t, os.WriteFile(script, []byte("#!/bin/sh\n"+command+"\n"), 0o700)) //nolint:gosec // A script.
+	return script
 }
 
 // wantOnlyAWS demands that a gateway links no other cloud's SDK, and refuses their backends by name.
