@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,7 +14,7 @@ import (
 )
 
 // Process is a child that is killed when its test ends. A failed test shows
-// the end of its output, and a data race in it fails the test.
+// some of its output, and a data race in it fails the test.
 type Process struct {
 	t              testing.TB
 	name           string
@@ -45,7 +46,7 @@ func Start(t testing.TB, path string, args, env []string) *Process {
 			t.Errorf("%s has a data race:\n%s", p.name, p.Stderr())
 		}
 		if t.Failed() {
-			t.Logf("%s %q\nstdout:\n%s\nstderr:\n%s", p.name, args, tail(p.Stdout()), tail(p.Stderr()))
+			t.Logf("%s %q\nstdout:\n%s\nstderr:\n%s", p.name, args, excerpt(p.Stdout()), excerpt(p.Stderr()))
 		}
 	})
 	return p
@@ -122,9 +123,14 @@ func (p *Process) Await(what string, check func() error) {
 	})
 }
 
-func tail(output string) string {
+// excerpt keeps the start too, where a Go program that crashes says why.
+func excerpt(output string) string {
+	const first, last = 10, 25
 	lines := strings.Split(output, "\n")
-	return strings.Join(lines[max(0, len(lines)-25):], "\n")
+	if len(lines) > first+last {
+		lines = slices.Replace(lines, first, len(lines)-last, "…")
+	}
+	return strings.Join(lines, "\n")
 }
 
 type lockedBuffer struct {
