@@ -146,6 +146,7 @@ func TestThreeGatewaysAgreeOnKeyID(t *testing.T) {
 func TestConcurrentColdReadsShareBackendCalls(t *testing.T) {
 	c := newCloud(t)
 	k := testbed.Ring(c.pair())
+	k.ProbeInterval = "1h"
 	n := c.node(k)
 	n.AwaitSlots(2)
 	data := make([]testbed.Sealed, 200)
@@ -167,9 +168,11 @@ func TestConcurrentColdReadsShareBackendCalls(t *testing.T) {
 		})
 	}
 	wg.Wait()
+	// A primary that its standby outruns is probed, with up to three calls. Only the gateway can tell those apart.
+	const ofAProbe = 3
 	calls := total() - before
-	t.Logf("%d concurrent cold reads: %d backend calls (bound 3)", len(data), calls)
-	if calls < 1 || calls > 3 {
-		t.Errorf("%d backend calls, want 1 to 3", calls)
+	forReads := n.Metrics().Sum("kms_gateway_backend_attempt_duration_seconds", "probe=false")
+	if forReads < 1 || forReads > 3 || calls > 3+ofAProbe {
+		t.Errorf("%v backend calls for the reads, want 1 to 3, and %d in all", forReads, calls)
 	}
 }
