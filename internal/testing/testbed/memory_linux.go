@@ -14,11 +14,16 @@ const (
 	memoryPeak = 128
 )
 
+// untouched is the buffer, in MiB, that each Go program maps for FIPS mode. Outside that mode it
+// takes no memory, so RLIMIT_DATA counts it and a container's limit does not.
+const untouched = 32
+
 // CapMemory has the kernel refuse the process more writable memory than the manual's cap, and checks its
 // peak when the test ends. It needs a build without the race detector or cgo, which map far more.
 func (p *Process) CapMemory() {
 	p.t.Helper()
-	limit := unix.Rlimit{Cur: memoryCap << 20, Max: memoryCap << 20}
+	const mapped = (memoryCap + untouched) << 20
+	limit := unix.Rlimit{Cur: mapped, Max: mapped}
 	Must(p.t, unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_DATA, &limit, nil))
 	p.t.Cleanup(func() {
 		peak := p.MemoryMiB("VmHWM")
