@@ -50,5 +50,6 @@ func (m *moto) createKey() string {
 
 // env points a plugin's SDK at moto.
 func (m *moto) env() []string {
-	return []string{"AWS_ACCESS_KEY_ID=testing", "AWS_SECRET_ACCESS_KEY=testing", "AWS_ENDPOINT_URL=" + m.url}
+	const secret = "as-long-as-strict-FIPS-mode-needs"
+	return []string{"AWS_ACCESS_KEY_ID=testing", "AWS_SECRET_ACCESS_KEY=" + secret, "AWS_ENDPOINT_URL=" + m.url}
 }

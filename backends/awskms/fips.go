@@ -4,13 +4,27 @@ import (
 	"cmp"
 	"context"
 	"crypto/fips140"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/aws/aws-sdk-go-v2/config"
 )
 
-// checkProfileForFIPS refuses single sign-on where SHA-1 panics: the SDK names its token cache with that.
+// leastSecret, after the signer's prefix "AWS4", makes the 112 bits below which HMAC panics in strict mode.
+const leastSecret = 10
+
+// checkSecretForFIPS refuses a secret access key that would make the signer panic.
+func checkSecretForFIPS(secret string) error {
+	if fips140.Enforced() && secret != "" && len(secret) < leastSecret {
+		return errors.New("GODEBUG=fips140=only forbids an AWS secret access key that is so short; " +
+			"give the whole key, which has 40 characters")
+	}
+	return nil
+}
+
+// checkProfileForFIPS refuses what would panic inside the SDK's own search for credentials: a short
+// secret, and single sign-on, whose token cache is named with SHA-1.
 func checkProfileForFIPS(ctx context.Context) error {
 	if !fips140.Enforced() {
 		return nil
@@ -28,6 +42,9 @@ func checkProfileForFIPS(ctx context.Context) error {
 			return fmt.Errorf("the AWS profile %q has single sign-on, whose SHA-1 GODEBUG=fips140=only forbids; "+
 				"use fips140=on, or a profile without it", profile.Profile)
 		}
+		if err := checkSecretForFIPS(profile.Credentials.SecretAccessKey); err != nil {
+			return fmt.Errorf("the AWS profile %q: %w", profile.Profile, err)
+		}
 	}
-	return nil
+	return checkSecretForFIPS(os.Getenv("AWS_SECRET_ACCESS_KEY"))
 }

@@ -89,6 +89,9 @@ func (s identitySource) ambient(ctx context.Context) (*identity, error) {
 	if err == nil && !creds.HasKeys() {
 		err = errMalformed
 	}
+	if short := checkSecretForFIPS(creds.SecretAccessKey); short != nil {
+		return nil, fail.During("acquire credentials", short, "check what "+sourceName(creds.Source)+" gives")
+	}
 	if err != nil {
 		id.principal = os.Getenv("AWS_ROLE_ARN")
 		e := sortAcquireError(err, "acquire credentials", s.key, id)

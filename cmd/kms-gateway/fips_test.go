@@ -133,6 +133,8 @@ func TestStrictFIPSModeRefusesAtStartWhatCannotComply(t *testing.T) {
 			"[sso-session s]\nsso_start_url=https://start.invalid\nsso_region=us-east-1\n"+
 			"[profile old]\nsso_start_url=https://start.invalid\nsso_region=us-east-1\n"+
 			"sso_account_id=111122223333\nsso_role_name=kms\n"+
+			"[profile short]\naws_access_key_id=test\naws_secret_access_key=test\n"+
+			"[profile viashort]\nsource_profile=short\nrole_arn=arn:aws:iam::111122223333:role/kms\n"+
 			"[profile chained]\nsource_profile=old\nrole_arn=arn:aws:iam::111122223333:role/kms\n"))
 	microsoft := fakeazure.Start(t)
 	azure := azureSettings(microsoft)
@@ -145,6 +147,8 @@ func TestStrictFIPSModeRefusesAtStartWhatCannotComply(t *testing.T) {
 		{"do without escrow", fmt.Sprintf("%s}, {name: e, escrow: {recipient: %s}", aws, identity.Recipient()), nil},
 		{"single sign-on", aws, []string{profiles}},
 		{"single sign-on", aws, []string{profiles, "AWS_PROFILE=chained"}},
+		{"so short", aws, []string{"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=123456789"}},
+		{"so short", aws, []string{profiles, "AWS_PROFILE=viashort"}},
 		{"AD FS", azure("certificate: {tenantId: adfs, clientId: c, certFile: %q}", certFile), nil},
 		{
 			"Service Fabric", azure("managedIdentity: {endpoint: %q}", microsoft.URL(fakeazure.Metadata)),
@@ -157,4 +161,13 @@ func TestStrictFIPSModeRefusesAtStartWhatCannotComply(t *testing.T) {
 			testbed.Must(t, testbed.Mentions(g.Output(), "fips140=only forbids", refused.cause))
 		})
 	}
+}
+
+func TestStrictFIPSModeOutlivesAShortSecretFromAProgram(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	answer := testbed.WriteFile(t, "answer", []byte(`{"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "test"}`))
+	profile := testbed.WriteFile(t, "aws-config", []byte("[default]\ncredential_process=cat "+answer+"\n"))
+	g := startStrict(t, fmt.Sprintf("aws: {key: %q}", c.key.ARN), append(c.Env(), "AWS_CONFIG_FILE="+profile))
+	g.Await("says why", g.Unhealthy("so short"))
 }
