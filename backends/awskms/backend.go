@@ -68,7 +68,7 @@ func newIn(now func() time.Time, adjustTransport func(*http.Transport), cfg Conf
 	if err := cfg.check(key); err != nil {
 		return nil, err
 	}
-	if err := checkProfileForFIPS(context.Background()); err != nil {
+	if err := checkSourcesForFIPS(context.Background()); err != nil {
 		return nil, err
 	}
 	allowed, err := parseRoles(cfg.AllowedRoles)

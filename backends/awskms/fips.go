@@ -23,9 +23,9 @@ func checkSecretForFIPS(secret string) error {
 	return nil
 }
 
-// checkProfileForFIPS refuses what would panic inside the SDK's own search for credentials: a short
+// checkSourcesForFIPS refuses what would panic inside the SDK's own search for credentials: a short
 // secret, and single sign-on, whose token cache is named with SHA-1.
-func checkProfileForFIPS(ctx context.Context) error {
+func checkSourcesForFIPS(ctx context.Context) error {
 	if !fips140.Enforced() {
 		return nil
 	}

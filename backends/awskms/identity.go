@@ -110,7 +110,7 @@ func (s identitySource) ambient(ctx context.Context) (*identity, error) {
 
 func (s identitySource) load(ctx context.Context, region string, role *roleWitness) (aws.Config, error) {
 	// The profile may have changed since the start.
-	if err := checkProfileForFIPS(ctx); err != nil {
+	if err := checkSourcesForFIPS(ctx); err != nil {
 		return aws.Config{}, err
 	}
 	client := awshttp.NewBuildableClient().WithTimeout(sourceTimeout).
