@@ -10,7 +10,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/deploy"
 	"github.com/kmsgateway/kms-gateway/internal/config"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/aep"
-	"github.com/kmsgateway/kms-gateway/internal/operator/install/plan"
 	"github.com/kmsgateway/kms-gateway/internal/operator/install/starter"
 	"github.com/kmsgateway/kms-gateway/internal/operator/node"
 )
@@ -45,7 +44,8 @@ func initCommand() *cobra.Command {
 	fromAEP := f.Bool("from-aep", false, "start from the keys, encryption contexts and sockets of this node's "+
 		"aws-encryption-provider, or of the command line after --")
 	f.StringVar(&o.Listen, "listen", config.DefaultSocket, "the gateway's socket, or @name for an abstract one")
-	f.StringVar(&o.HealthAddress, "health-port", plan.UsualHealthAddress, "address for the health paths and /metrics")
+	f.StringVar(&o.HealthAddress, "health-port", config.DefaultHealthAddress,
+		"address for the health paths and /metrics")
 	f.StringVar(&o.StateDir, "state-dir", config.DefaultStateDir,
 		"where the gateway remembers which keys are in use; empty for nowhere")
 	f.BoolVar(&o.KeyCache, "key-cache", false, keyCacheUsage)

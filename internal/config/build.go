@@ -15,7 +15,8 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-const defaultHealthAddress = "127.0.0.1:8083"
+// DefaultHealthAddress is that of a config file that names none.
+const DefaultHealthAddress = "127.0.0.1:8083"
 
 // Loaded is a checked configuration with its backends open.
 type Loaded struct {
@@ -87,7 +88,7 @@ func (f *File) Open(previous ...*Loaded) (*Loaded, error) {
 
 // open is Open with each backend made by what adapt returns for it.
 func (f *File) open(previous []*Loaded, adapt func(choice) opener) (*Loaded, error) {
-	l := &Loaded{Config: gateway.Config{HealthAddress: defaultHealthAddress, AccessDeniedGrace: defaultGrace}}
+	l := &Loaded{Config: gateway.Config{HealthAddress: DefaultHealthAddress, AccessDeniedGrace: defaultGrace}}
 	l.Needs = f.Needs()
 	l.StateDir, l.StateDirIsDefault, l.KeyCacheDir = f.EffectiveStateDir(), f.StateDir == nil, f.KeyCacheDir
 	l.Hash, l.ReloadOnChange = f.Hash(), f.ReloadOnChange

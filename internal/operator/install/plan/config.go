@@ -19,9 +19,6 @@ import (
 	"github.com/kmsgateway/kms-gateway/policy"
 )
 
-// UsualHealthAddress is what a generated config has, unless it is told otherwise.
-const UsualHealthAddress = "127.0.0.1:8083"
-
 // loadConfig settles on a config that serves every socket in use.
 func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err error) {
 	o, inUse := p.Options, encryptionfile.Sockets(present)
@@ -60,8 +57,8 @@ func (p *Plan) loadConfig(l Layout, present *apiv1.EncryptionConfiguration) (err
 
 // healthAddress keeps a node's port on loopback. A sidecar's must be where the kubelet can probe it.
 func (p *Plan) healthAddress(l Layout) string {
-	given := *cmp.Or(p.Config.HealthAddress, new(UsualHealthAddress))
-	if p.MetricsAddress == "" && l.Hosted && given == UsualHealthAddress {
+	given := *cmp.Or(p.Config.HealthAddress, new(config.DefaultHealthAddress))
+	if p.MetricsAddress == "" && l.Hosted && given == config.DefaultHealthAddress {
 		p.Notef("The gateway serves health and metrics on port 8083 of the pod's address, where the kubelet probes it.")
 		return ":8083"
 	}
